@@ -15,7 +15,7 @@ from ..measures.guard import isolated
 from ..measures.model import Context, Model
 from ..measures.network import Network
 from ..measures.registry import Measure
-from ..measures.result import NotApplicable, Undefined
+from ..measures.result import NotApplicable, NotFinite, Undefined
 from ..zoo.errors import InputError
 from ..zoo.models import Batch, Trained
 from ..zoo.rows import Sample, batches_of, sample_of
@@ -62,7 +62,7 @@ def assess(model: Any, sample: Sample, train: Any, test: Any | None, device: str
                 if data is not None:
                     fact[f"{part}_error"], fact[f"{part}_loss"], fact[f"{part}_size"] = _error_and_loss(view, data)
         except (Undefined, NotApplicable) as reason:
-            fact = {"status": "diverged" if "not finite" in str(reason) else "error", "reason": str(reason)}
+            fact = {"status": "diverged" if isinstance(reason, NotFinite) else "error", "reason": str(reason)}
     return fact | _provenance(device)
 
 

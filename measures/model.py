@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..zoo.rows import Sample
 from .memo import Memo, shared
-from .result import Estimate, NotApplicable, Undefined
+from .result import Estimate, NotApplicable, NotFinite
 
 _JACKKNIFE_GROUPS = 32
 
@@ -167,5 +167,5 @@ def mean_of(draws: Tensor, unseen: float = 1.0) -> Estimate:
 def finite(values: Tensor, what: str) -> Tensor:
     # A NaN or an infinity survives a sum, and one sum is far cheaper than an elementwise test.
     if not math.isfinite(values.detach().sum()) and not values.isfinite().all():
-        raise Undefined(f"{what} are not finite")
+        raise NotFinite(f"{what} are not finite")
     return values

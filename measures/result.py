@@ -15,6 +15,10 @@ class Undefined(Exception):
     """The measure applies but has no value: it is not finite, did not converge, or hit a bound."""
 
 
+class NotFinite(Undefined):
+    """The model holds or gives NaN or infinity, as one does whose training diverged."""
+
+
 class Estimate(NamedTuple):
     """A value and its standard deviation over seeds, which is 0 if the value is exact."""
 
