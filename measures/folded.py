@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from ..zoo.layouts import convolve
+from ..zoo.layouts import convolve, convolve_patches, is_thin
 from ..zoo.outputs import first_output, score_per_class
 from .layers import Layer, arguments, attend
 from .precision import FullPrecision
@@ -189,7 +189,13 @@ class _Replay(TorchFunctionMode):
 
     def _layer(self, layer: Layer) -> Callable[[Tensor], Tensor]:
         weight, bias = self._parts(layer)
-        if layer.kind == "convolution":
-            geometry = [layer.geometry[key] for key in ("stride", "padding", "dilation", "groups")]
-            return lambda x: convolve(x, weight, bias, *geometry)
-        return lambda x: layer.apply(x, weight, bias)
+        if layer.kind != "convolution":
+            return lambda x: layer.apply(x, weight, bias)
+        stride, padding, dilation, groups = (layer.geometry[k] for k in ("stride", "padding", "dilation", "groups"))
+
+        def convolution(x: Tensor) -> Tensor:
+            if x.requires_grad and not weight.requires_grad and is_thin(x, weight, padding, groups):
+                return convolve_patches(x, weight, bias, stride, padding, dilation)
+            return convolve(x, weight, bias, stride, padding, dilation, groups)
+
+        return convolution
