@@ -1,6 +1,6 @@
 """The squared norm of each example's own gradient, without a backward pass for each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import Layer, Step
 from .objective import Objective, derivatives, runs
+from .row_copies import logits_on_copies
 
 # A batch's gradients, in values. They are written once and read twice, so they should stay in the cache.
 _BATCH_VALUES = 2**22
@@ -23,7 +24,7 @@ def squared_norms(objective: Objective, cotangents: Tensor, centre: Tensor | Non
     """‖∇θ ⟨u, logits of row i⟩ − centre‖² as (draws, rows), for `cotangents` u (draws, rows, classes)."""
     centres = [None] * len(objective.sizes) if centre is None else centre.split(objective.sizes)
     norms = cotangents.new_zeros(cotangents.shape[:2], dtype=torch.float64)
-    method = _by_layer if _is_plain(objective) else _by_row
+    method = _by_layer if _is_plain(objective) else _by_copy if _can_be_mapped(objective) else _by_row
     for draw, batch, gradients in method(objective, cotangents.to(objective.model.dtype)):
         for gradient, middle in zip(gradients, centres, strict=True):
             if gradient is not None:
@@ -54,10 +55,43 @@ def _by_row(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, sli
             yield draw, slice(row, row + 1), [gradient.to_dense()[None] for gradient in gradients]
 
 
+def _batches(objective: Objective, least: int) -> list[slice]:
+    size = min(objective.model.gradient_batch_size, _BATCH_VALUES // sum(objective.sizes))
+    return runs(len(objective.rows.index), max(least, size))
+
+
+def _through_fold(objective: Objective, pairs: Iterable[tuple[Tensor, Tensor | None]]) -> Gradients:
+    """From each row's gradients of folded tensors, to its gradients of the parameters that they were made of."""
+    tensors, gradients = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
+    return torch.autograd.grad(
+        tensors, objective.parameters, gradients, retain_graph=True, allow_unused=True, is_grads_batched=True
+    )
+
+
+def _by_copy(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, slice, Gradients]]:
+    """Each row runs on a copy of the parameters of its own, so one backward pass keeps their gradients apart."""
+    for batch in _batches(objective, least=1):
+        logits, originals, copies = logits_on_copies(objective, batch)
+        for draw, cotangent in enumerate(cotangents[:, batch]):
+            gradients = torch.autograd.grad(logits, copies, cotangent, retain_graph=True, allow_unused=True)
+            yield draw, batch, _through_fold(objective, zip(originals, gradients, strict=True))
+
+
+def _can_be_mapped(objective: Objective) -> bool:
+    """`vmap` knows no recurrent layers and no branches on values, and some models treat a lone row differently."""
+    try:
+        logits, _, copies = logits_on_copies(objective, slice(2))
+        gradients = torch.autograd.grad(logits.sum(), copies, allow_unused=True)
+    except Exception:
+        return False
+    expected = objective.logits(slice(2)).detach()
+    is_same = logits.shape == expected.shape and (logits - expected).abs().max() <= 1e-4 * expected.abs().max()
+    return bool(is_same) and not any(gradient is not None and gradient.is_sparse for gradient in gradients)
+
+
 def _by_layer(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, slice, Gradients]]:
     """One backward pass gives every row's δ at each layer; with the layer's input, that is its gradient."""
-    size = max(2, min(objective.model.gradient_batch_size, _BATCH_VALUES // sum(objective.sizes)))
-    for batch in runs(cotangents.shape[1], size):
+    for batch in _batches(objective, least=2):
         logits, uses = _watch(objective, batch)
         patches = [_patches(layer, x.detach()) for layer, x, _ in uses]
         for draw, cotangent in enumerate(cotangents[:, batch]):
@@ -67,13 +101,7 @@ def _by_layer(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, s
                 for (layer, _, _), seen, delta in zip(uses, patches, deltas, strict=True)
                 for pair in _folded_gradients(layer, seen, delta)
             ]
-            tensors, gradients = zip(*pairs, strict=True)
-            through_fold: dict[str, Any] = {
-                "retain_graph": True,
-                "allow_unused": True,
-                "is_grads_batched": True,
-            }
-            yield draw, batch, torch.autograd.grad(tensors, objective.parameters, gradients, **through_fold)
+            yield draw, batch, _through_fold(objective, pairs)
 
 
 def _watch(objective: Objective, batch: slice | list[int]) -> tuple[Tensor, list[Use]]:
