@@ -1,6 +1,7 @@
 """How sharply the training loss curves and rises around the trained parameters."""
 
 import math
+import operator
 from typing import Annotated
 
 import torch
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 
 from .. import Budget, Estimate, Network, RowCount, measure, propagate
 from ..estimators.ascent import largest_rise
-from ..estimators.gauss_newton import gauss_newton_trace, is_linear_in_each_parameter
+from ..estimators.gauss_newton import gauss_newton_trace, is_linear_in_each_parameter, linearised_cross_entropy
 from ..estimators.hessian import hutchinson_trace, top_eigenvalue
 from ..estimators.importance import hard_rows
 from ..estimators.objective import Objective, cross_entropy, derivatives, runs
@@ -34,14 +35,17 @@ def hessian_top_eigenvalue(model: Network, rows: RowCount = 1024, tolerance: flo
 def hessian_trace(model: Network, rows: RowCount = 1024, probes: Annotated[int, Budget(2)] = 2) -> Estimate:
     """The trace of the Hessian of the mean cross-entropy.
 
-    The Hessian and `rows` are those of `hessian_top_eigenvalue`. In a piecewise-linear network that uses
-    each parameter once, the trace equals the Gauss-Newton matrix's, and each example gets `probes` random
-    directions among its logits; with two classes that is exact. Any other network gets Hutchinson's
-    estimate, with `probes` random directions among the parameters for each small batch.
+    The Hessian and `rows` are those of `hessian_top_eigenvalue`. For its Gauss-Newton part, each example gets
+    `probes` random directions among its logits; with two classes that is exact. In a piecewise-linear network
+    that uses each parameter once, the rest has no trace. In any other, it gets Hutchinson's estimate on a
+    quarter as many rows, with `probes` random directions among the parameters for each small batch.
     """
     objective = Objective(model, hard_rows(model, rows))
-    trace = gauss_newton_trace if is_linear_in_each_parameter(objective.folded) else hutchinson_trace
-    return trace(objective, probes)
+    gauss_newton = gauss_newton_trace(objective, probes)
+    if is_linear_in_each_parameter(objective.folded):
+        return gauss_newton
+    rest = Objective(model, hard_rows(model, max(rows // 4, min(rows, 64))), linearised_cross_entropy)
+    return propagate(operator.add, gauss_newton, hutchinson_trace(rest, probes))
 
 
 @measure

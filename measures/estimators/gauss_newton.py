@@ -1,4 +1,4 @@
-"""The Hessian's trace from first derivatives alone, for networks where that is exact.
+"""The part of the Hessian's trace that first derivatives give, which is often all of it.
 
 An example's Hessian is JᵀΛJ, with J the logits' Jacobian and Λ = diag(p) − ppᵀ, plus the logits' own second
 derivatives. If the logits are piecewise linear in each single parameter, those add nothing to the diagonal.
@@ -39,6 +39,12 @@ def _linear_sources(node: Any) -> set[int] | None:
     sources, operation = set().union(*filter(None, found)), node.name().partition("Backward")[0]
     distinct_factors = operation == "Mul" and len(sources) == sum(map(len, filter(None, found)))
     return sources if None not in found and (operation in _LINEAR_NODES or distinct_factors) else None
+
+
+def linearised_cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """A loss with the slope of the cross-entropy in the logits, whose Hessian is what JᵀΛJ leaves out."""
+    slopes = logits.detach().double().softmax(1) - torch.nn.functional.one_hot(y, logits.shape[1])
+    return (slopes * logits).sum(1)
 
 
 def gauss_newton_trace(objective: Objective, probes: int) -> Estimate:
