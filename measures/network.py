@@ -88,6 +88,13 @@ class Network(Model):
     def x(self) -> Tensor:
         return self.inputs(self._sample.x)
 
+    @property
+    def device_generator(self) -> torch.Generator:
+        """For noise too large to send to the device: `generator` on the CPU, and elsewhere one seeded by it."""
+        if self.device.type == "cpu":
+            return self.generator
+        return torch.Generator(self.device).manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
+
     def _fold(self, module: nn.Module) -> Folded:
         return Folded(module, self.x[:3])
 

@@ -16,7 +16,7 @@ _GRAPH_VALUES = 2**27
 _BASIS_VALUES = 2**27
 _MAX_STEPS = 200
 # Probes are drawn afresh for about this many runs of rows, so that their noise averages out within a pass.
-_PROBE_RUNS = 32
+_PROBE_RUNS = 16
 
 
 class Hessian:
@@ -104,5 +104,6 @@ def _short_runs(objective: Objective) -> list[slice]:
 
 
 def _signs(objective: Objective) -> Tensor:
-    bits = torch.randint(2, (sum(objective.sizes),), generator=objective.model.generator, dtype=torch.int8)
+    model, count = objective.model, sum(objective.sizes)
+    bits = torch.randint(2, (count,), generator=model.device_generator, dtype=torch.int8, device=model.device)
     return (2 * bits - 1).to(objective.parameters[0])

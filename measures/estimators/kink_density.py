@@ -59,7 +59,7 @@ def kink_density(model: Network, rows: int, draws: int, sigma: float, weight_noi
 
 def _normal(model: Network, like: Tensor, scale: float) -> Tensor:
     """Noise laid out in memory as `like` is, since sums of unlike layouts are several times slower."""
-    noise = torch.randn(like.numel(), generator=model.generator).mul_(scale).to(like)
+    noise = torch.randn(like.numel(), generator=model.device_generator, device=like.device).mul_(scale).to(like)
     return noise.as_strided(like.shape, torch.empty_like(like, device="meta").stride())
 
 

@@ -31,9 +31,9 @@ def units_crossing(model: Network, centres: Tensor, directions: int, radius: flo
     """For each centre, a span of one corner, the units with a kink inside a random cross-polytope."""
     if not directions:
         raise Undefined("a cross-polytope needs at least one direction")
-    size, counts = centres.shape[2], []
+    size, generator, counts = centres.shape[2], model.device_generator, []
     for group in centres.split(max(1, model.batch_size // (2 * directions))):
-        normal = [torch.randn(size, min(size, directions), generator=model.generator) for _ in group]
+        normal = [torch.randn(size, min(size, directions), generator=generator, device=model.device) for _ in group]
         arms = radius * torch.linalg.qr(torch.stack(normal).to(group)).Q.mT
         counts.append(_units_between(model, group + torch.cat([arms, -arms], 1)))
     return torch.cat(counts)
