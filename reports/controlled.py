@@ -8,7 +8,7 @@ import scipy
 
 from .correlations import tau
 from .errors import NoScore
-from .pairs import below_and_tied, below_in_both
+from .pairs import below_in_both, few_at_a_time, weight_below
 from .panel import Panel, group_numbers, groups_by_size, in_chunks
 
 _MAX_SETTINGS = 500
@@ -76,23 +76,23 @@ def conditional_mutual_information(panel: Panel) -> np.ndarray:
 def _normalised_information(panel: Panel, group: np.ndarray) -> list[np.ndarray]:
     sizes = np.bincount(group)
     order, starts = np.argsort(group, kind="stable"), np.cumsum(sizes) - sizes
+    members, pairs = group[:, None] == np.arange(len(sizes)), np.outer(sizes, sizes)
 
-    def share_of_pairs(count_below) -> np.ndarray:  # noqa: ANN001
+    def above(values: np.ndarray) -> np.ndarray:
         """For each cell (a's group, b's group), the share of its pairs in which a is above b."""
-        members = ((group[:, None] == chunk).astype(np.int32) for chunk in in_chunks(np.arange(len(sizes)), len(group)))
-        counts = [np.add.reduceat(count_below(member)[order], starts, dtype=np.int64) for member in members]
-        return np.hstack(counts) / np.outer(sizes, sizes)
+        parts = (weight_below(values, some) for some in few_at_a_time(members))
+        return np.hstack([np.add.reduceat(below[at[order]], starts, dtype=np.int64) for below, at in parts]) / pairs
 
     def entropy(*shares: np.ndarray) -> float:
         return float(sum(scipy.special.entr(share.clip(0)).sum() for share in shares))
 
-    gap = share_of_pairs(lambda members: below_and_tied(panel.target, members)[0])
+    gap = above(panel.target)
     if (gap_entropy := entropy(gap, 1 - gap)) == 0:
         return []
     scores = []
     for x in panel.values.T:
-        own = share_of_pairs(lambda members, x=x: below_and_tied(x, members)[0])
-        both = share_of_pairs(lambda members, x=x: below_in_both(x, panel.target, members))
+        own = above(x)
+        both = sum(rows.T @ below.astype(float) for rows, below in below_in_both(x, panel.target, members)) / pairs
         joint = entropy(both, gap - both, own - both, 1 - gap - own + both)
         scores.append(max(0, gap_entropy + entropy(own, 1 - own) - joint) / gap_entropy)
     return [np.array(scores)]

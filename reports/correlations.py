@@ -1,16 +1,16 @@
 """Kendall, Spearman and Pearson under integer row weights, and their bootstrap intervals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from .pairs import below_and_tied, below_in_both, dense_ranks
+from .pairs import below_in_both, dense_ranks, few_at_a_time, weight_below
 
 DRAWS = 400
 FEWEST_CONFIGURATIONS = 6
-_CHUNK_VALUES = 2**22
+_ROWS = 256
 
 Correlation = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -31,49 +31,54 @@ def _ratio(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return np.clip(covariance / np.sqrt(np.where(variances > 0, variances, np.nan)), -1, 1)
 
 
+def _sum_of_squared_ties(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ over the distinct values of their weight squared, less Σ over the rows of theirs: twice the tied pairs."""
+    _, place, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    if not (tied := sizes[place] > 1).any():
+        return np.zeros(weights.shape[1])
+    sums = []
+    for some in few_at_a_time(weights[tied]):
+        groups = np.diff(weight_below(values[tied], some)[0], axis=0)
+        sums.append(_dot(groups, groups) - _dot(some, some))
+    return np.concatenate(sums)
+
+
 def kendall(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Tau-b of the rows, each repeated as often as its weight says."""
-
-    total = weights.sum(0, dtype=float)
-
-    def untied_pairs(values: np.ndarray) -> np.ndarray:
-        order = np.argsort(values, kind="stable")
-        starts = np.flatnonzero(np.r_[True, values[order][1:] != values[order][:-1]])
-        tied = weights if len(starts) == len(values) else np.add.reduceat(weights[order], starts)
-        return (total**2 - _dot(tied, tied)) / 2
-
-    in_x, in_y = untied_pairs(x), untied_pairs(y)
-    in_both = in_x + in_y - untied_pairs(dense_ranks(x) * len(y) + dense_ranks(y))
-    return _ratio(2 * _dot(weights, below_in_both(x, y, weights)) - in_both, in_x * in_y)
-
-
-def _product_moment(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`x` and `y` are columns that all weightings share, or have a column for each."""
-    shares = weights / np.maximum(weights.sum(0), 1)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return values[:, 0] @ shares if values.shape[1] == 1 else _dot(values, shares)
-
-    def variance(values: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        # A constant draw leaves only rounding noise.
-        square = mean(values**2)
-        return np.where(square - centre**2 > 1e-12 * square, square - centre**2, 0)
-
-    x_mean, y_mean = mean(x), mean(y)
-    return _ratio(mean(x * y) - x_mean * y_mean, variance(x, x_mean) * variance(y, y_mean))
+    pairs = (weights.sum(0, dtype=float) ** 2 - _dot(weights, weights)) / 2
+    both = dense_ranks(x) * len(y) + dense_ranks(y)
+    in_x, in_y, in_either = (pairs - _sum_of_squared_ties(values, weights) / 2 for values in (x, y, both))
+    concordant = sum(_dot(block, below) for block, below in below_in_both(x, y, weights))
+    return _ratio(2 * concordant - (in_x + in_y - in_either), in_x * in_y)
 
 
 def pearson(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return _product_moment(standardised(x)[:, None], standardised(y)[:, None], weights)
+    x, y = standardised(x), standardised(y)
+    terms = np.stack([np.ones(len(x)), x, y, x * x, y * y, x * y])
+    sums = np.sum([terms[:, i : i + _ROWS] @ weights[i : i + _ROWS].astype(float) for i in range(0, len(x), _ROWS)], 0)
+    means, squares, product = np.split(sums[1:] / np.maximum(sums[0], 1), [2, 4])
+    # A constant draw leaves only rounding noise.
+    variances = np.where(squares - means**2 > 1e-12 * squares, squares - means**2, 0)
+    return _ratio(product[0] - means.prod(0), variances.prod(0))
+
+
+def _centred_ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Twice each row's mid-rank less the mean of that, under each weighting."""
+    below, place = weight_below(values, weights)
+    return (below[:-1] + below[1:] - below[-1])[place].astype(float)
 
 
 def spearman(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    (x_below, x_tied), (y_below, y_tied) = below_and_tied(x, weights), below_and_tied(y, weights)
-    return _product_moment(x_below + x_tied / 2, y_below + y_tied / 2, weights)
+    def of(some: np.ndarray) -> np.ndarray:
+        x_ranks, y_ranks = _centred_ranks(x, some), _centred_ranks(y, some)
+        weighted = some * x_ranks
+        return _ratio(_dot(weighted, y_ranks), _dot(weighted, x_ranks) * _dot(some * y_ranks, y_ranks))
+
+    return np.concatenate([of(some) for some in few_at_a_time(weights)])
 
 
 def tau(x: np.ndarray, y: np.ndarray) -> float:
-    return float(kendall(x, y, np.ones((len(x), 1), np.int32))[0])
+    return float(kendall(x, y, np.ones((len(x), 1), np.uint8))[0])
 
 
 class Bootstrap:
@@ -87,14 +92,8 @@ class Bootstrap:
                 generator.integers(configurations, size=configurations), minlength=configurations
             )
 
-    def _weights(self, configuration: np.ndarray) -> Iterator[np.ndarray]:
-        step = max(16, _CHUNK_VALUES // len(configuration))
-        return (
-            self._counts[configuration, start : start + step].astype(np.int32) for start in range(0, 1 + DRAWS, step)
-        )
-
     def run(self, correlation: Correlation, x: np.ndarray, y: np.ndarray, configuration: np.ndarray) -> "Resampled":
-        values = np.concatenate([correlation(x, y, weights) for weights in self._weights(configuration)])
+        values = correlation(x, y, self._counts[configuration])
         return Resampled(float(values[0]), values[1:], len(np.unique(configuration)))
 
 

@@ -13,19 +13,6 @@ MAX_JOINT = 14
 _MAX_LEVELS = 16
 
 
-def _fit(columns: np.ndarray, target: np.ndarray):  # noqa: ANN202 - statsmodels is imported late, for start-up time
-    from statsmodels.regression.linear_model import OLS
-
-    # Without standardising, a perfect predictor of size 1e20 gets a negative R².
-    return OLS(
-        standardised(target), np.column_stack([np.ones(len(target)), standardised(columns)]), hasconst=True
-    ).fit()
-
-
-def r_squared(columns: np.ndarray, target: np.ndarray) -> float:
-    return float(np.clip(_fit(columns, target).rsquared, 0, 1))
-
-
 def heldout_r_squared(columns: np.ndarray, target: np.ndarray, configuration: np.ndarray) -> float:
     """1 − SSE/SST, with each configuration predicted by a regression on all the others."""
     design = np.column_stack([np.ones(len(target)), standardised(columns)])
@@ -80,6 +67,8 @@ def joint_regression(values: np.ndarray, target: np.ndarray, names: list[str]) -
 
     A share is the R² that the measure adds, averaged over every order of adding them; the shares sum to the whole.
     """
+    from statsmodels.regression.linear_model import OLS  # it takes a second to import
+
     count = len(names)
     if count > MAX_JOINT:
         raise TableError(f"a joint regression takes at most {MAX_JOINT} measures, not {count}")
@@ -99,6 +88,7 @@ def joint_regression(values: np.ndarray, target: np.ndarray, names: list[str]) -
     for i in range(count):
         without = np.flatnonzero(~members[:, i])
         shares.append(weights[members[without].sum(1)] @ (explained[without + 2**i] - explained[without]))
-    fit = _fit(values, target)
+    # Without standardising, a perfect predictor of size 1e20 gets a negative R².
+    fit = OLS(y, np.column_stack([np.ones(len(y)), x]), hasconst=True).fit()
     columns = {"coefficient": fit.params[1:], "r2_alone": explained[2 ** np.arange(count)], "share": shares}
     return pd.DataFrame({"measure": names, "n": len(y), **columns, "r2_joint": fit.rsquared})

@@ -146,9 +146,10 @@ class Scorecard:
         }
 
     def _r2(self, names: list[str], panel: Panel) -> Columns:
-        low, high = self.column("pearson").loc[names, ["pearson_low", "pearson_high"]].to_numpy().T
+        """With one measure and an intercept, least squares explains r²."""
+        r, low, high = self.column("pearson").loc[names].to_numpy().T
         return {
-            "r2": np.array([regression.r_squared(x, panel.target) for x in self._linear(names, panel).T]),
+            "r2": r**2,
             "r2_low": np.where(low * high < 0, 0, np.minimum(low**2, high**2)),
             "r2_high": np.maximum(low**2, high**2),
         }

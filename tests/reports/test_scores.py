@@ -56,8 +56,9 @@ def test_every_score_matches_its_definition(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_weights_are_repeated_rows(seed):
     generator = np.random.default_rng(seed)
-    x, y = generator.integers(0, generator.choice([3, 9, 500]), (2, 60)).astype(float)
-    weights = generator.integers(0, 4, (60, 3))
+    rows = (60, 128, 129, 1500)[seed % 4]  # in one strip of pairs, or in several
+    x, y = generator.integers(0, generator.choice([3, 9, 500, 10**9], (2, 1)), (2, rows)).astype(float)
+    weights = generator.integers(0, 4, (rows, 5), np.uint8)
     for ours, theirs in (("kendall", stats.kendalltau), ("spearman", stats.spearmanr), ("pearson", stats.pearsonr)):
         expected = [theirs(x.repeat(w), y.repeat(w)).statistic for w in weights.T]
         assert getattr(correlations, ours)(x, y, weights) == pytest.approx(expected)
