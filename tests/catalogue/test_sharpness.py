@@ -10,8 +10,13 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from gapbench.measures import evaluate
-from gapbench.measures.estimators import hessian
-from gapbench.measures.estimators.gauss_newton import is_linear_in_each_parameter, softmax_noise
+from gapbench.measures.estimators import hessian, row_gradients
+from gapbench.measures.estimators.gauss_newton import (
+    gauss_newton_trace,
+    is_linear_in_each_parameter,
+    linearised_cross_entropy,
+    softmax_noise,
+)
 from gapbench.measures.estimators.importance import hard_rows
 from gapbench.measures.estimators.objective import Objective
 from reference import sharpness as reference
@@ -38,6 +43,27 @@ class TimeFirst(nn.Module):
 
     def forward(self, x):
         return self.head(self.step(x.transpose(0, 1)).relu().mean(0))
+
+
+class TiedEmbedding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm, self.head = nn.Embedding(5, 3), nn.LayerNorm(3), nn.Linear(3, 5)
+        self.head.weight = self.embed.weight
+
+    def forward(self, x):
+        return self.head(self.norm(self.embed(x)).mean(1))
+
+
+class Squeezing(nn.Module):
+    """A lone row loses its batch axis, and the mean then runs over the features."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.head = nn.LayerNorm(3), nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.head(self.norm(x).squeeze().mean(1))
 
 
 def two_layers(change=lambda layer: layer, activation=nn.ReLU, outputs=3):
@@ -80,6 +106,9 @@ MODELS = {
     "weight norm": (lambda: two_layers(parametrizations.weight_norm), (4,), False),
     "attention": (lambda: Attention(width=4), (4, 3), False),
     "recurrent": (Recurrent, (3,), False),
+    "tied embedding": (TiedEmbedding, (3,), False),
+    "squeezing": (Squeezing, (3, 3), False),
+    "normed": (lambda: nn.Sequential(signals(), nn.LayerNorm(3), pruned(nn.Linear(3, 3))), (2, 8), False),
 }
 
 
@@ -87,7 +116,7 @@ MODELS = {
 def case(name):
     build, shape, _ = MODELS[name]
     x, y = blobs(24, shape, classes=2 if name == "one logit" else 3)
-    x = (2 * x).abs().long() % 5 if name == "recurrent" else x
+    x = (2 * x).abs().long() % 5 if name in ("recurrent", "tied embedding") else x
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         module = build().eval()
@@ -124,6 +153,15 @@ def test_trace_matches_the_dense_hessian(name):
     assert stderr < 0.03 * expected or not is_linear
 
 
+@pytest.mark.parametrize("name", ["tanh", "tied"])
+def test_the_two_parts_of_the_trace_make_up_the_hessian(name):
+    module, x, y = case(name)
+    rest = reference.hessian(module, x, y, lambda *a: linearised_cross_entropy(*a).mean()).trace()
+    gauss_newton, stderr = gauss_newton_trace(objective_of(name), 800)
+    assert gauss_newton + float(rest) == pytest.approx(float(dense_hessian(name).trace()), abs=4 * stderr)
+    assert abs(rest) > 4 * stderr
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_hutchinson_s_estimate_is_exact_for_a_given_probe(name, monkeypatch):
     probe = torch.linspace(0, 99, len(dense_hessian(name))).cos().double()
@@ -136,6 +174,13 @@ def test_hutchinson_s_estimate_is_exact_for_a_given_probe(name, monkeypatch):
 def test_gradient_noise_matches_a_backward_pass_for_each_example(name):
     expected = reference.gradient_noise(*case(name))
     assert estimate(*case(name), "gradient_noise") == pytest.approx((expected, 0), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["attention", "time first", "tied embedding", "normed"])
+def test_layer_norms_and_embeddings_need_no_backward_pass_for_each_example(name, monkeypatch):
+    monkeypatch.delattr(row_gradients, "_by_row")
+    monkeypatch.setattr(row_gradients, "_BATCH_VALUES", 0)  # as for a model too large for two copies
+    assert value(*case(name), "gradient_noise") == pytest.approx(reference.gradient_noise(*case(name)), 1e-4)
 
 
 @pytest.mark.parametrize("name", ["relu", "one logit", "pruned", "tanh", "tied", "time first"])

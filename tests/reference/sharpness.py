@@ -44,7 +44,7 @@ def hessian_by_differences(module, x, y, step=1e-6):
 
 def example_gradients(module, x, y):
     module, x = in_double(module, x)
-    return torch.stack([gradient(cross_entropy(module(x[[i]]), y[[i]]), module) for i in range(len(x))])
+    return torch.stack([gradient(cross_entropy(module(x[[i, i]]), y[[i, i]]), module) for i in range(len(x))])
 
 
 def gradient_noise(module, x, y):
