@@ -24,7 +24,7 @@ def against_exact(work, goal, repeats, **options):
     x, y, name = x[:ROWS], y[:ROWS], "geometric_complexity"
     return Race(
         work,
-        "the published protocol, written plainly",
+        "protocol",
         goal,
         ours=lambda seed: evaluate(module, x, y, [name], seed=seed, options={name: options}).value[name],
         peer=lambda _: float(squared_norms(module, x, PEER_BATCH_SIZE).mean()),

@@ -25,6 +25,7 @@ def load_races():
 def run_side(name, side):
     """Median seconds, answers and peak megabytes of one side, in a process of its own."""
     import pandas  # noqa: F401 - imports are not part of any race
+    import scipy.sparse.csgraph  # noqa: F401
 
     from gapbench.measures import registered
 

@@ -1,6 +1,6 @@
-"""The trained models that the races run on. Each is trained once and kept in the data folder."""
+"""The trained models that the benchmarks run on."""
 
-from functools import cache
+from functools import cache, partial
 
 import safetensors.torch
 import torch
@@ -9,6 +9,7 @@ from torch import nn
 from gapbench.zoo.architectures import GlobalMean
 from gapbench.zoo.data import DataSpec, open_data
 from gapbench.zoo.datasets import data_home
+from gapbench.zoo.factories import Factory
 from gapbench.zoo.rows import Rows
 from gapbench.zoo.splits import SplitSettings, make_split
 from gapbench.zoo.training import Training, train
@@ -34,9 +35,22 @@ def images(rows):
     return nn.functional.pad(part.x, (2, 2, 2, 2), "replicate").repeat(1, 3, 1, 1), torch.from_numpy(part.y)
 
 
+def trained(name, x, y, settings, seed=0, **arguments):
+    """(module, init) of a built-in architecture, for ten classes."""
+    factory = Factory(name)
+    build = partial(factory.build, arguments, tuple(x.shape[1:]), 10)
+    (snapshot,) = train(build, settings, Rows(x, y), (seed,), stack=factory.stacks)
+    module = build()
+    module.load_state_dict(snapshot.state)
+    return module.eval(), snapshot.init
+
+
 @cache
 def nin():
-    """(module, x, y, init): Dziugaite et al.'s two-block network of 75 channels, on 6,250 images."""
+    """(module, x, y, init): Dziugaite et al.'s two-block network of 75 channels, on 6,250 images.
+
+    It is trained once, and kept in the data folder.
+    """
     x, y = images(6250)
     final, init = (data_home() / "benchmarks" / f"nin_{part}.safetensors" for part in ("final", "init"))
     if not init.exists():
