@@ -16,10 +16,10 @@ def dense_ranks(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 
 
-def few_at_a_time(weights: np.ndarray) -> list[np.ndarray]:
+def few_at_a_time(weights: np.ndarray) -> Iterator[np.ndarray]:
     """The weightings in groups, for work that needs several numbers for each row and weighting."""
     step = max(16, _CHUNK_VALUES // len(weights))
-    return [np.ascontiguousarray(weights[:, start : start + step]) for start in range(0, weights.shape[1], step)]
+    return (np.ascontiguousarray(weights[:, start : start + step]) for start in range(0, weights.shape[1], step))
 
 
 def _running_total(weights: np.ndarray) -> np.ndarray:
@@ -47,9 +47,9 @@ def weight_below(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, n
 def below_in_both(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Blocks of rows, as their weights and the weight of the rows with a smaller x and a smaller y.
 
-    A row may come twice, and its two counts then add up. The plane is cut into strips of about √rows rows along
-    each axis. Pairs within a strip are compared directly, and all others by their strips alone. Both are matrix
-    products, which beat a merge sort at every size that a table may have. Counts are exact in float32.
+    A row may come twice, and its two counts then add up. The plane is cut into strips along each axis, whose size
+    grows as √rows. Pairs within a strip are compared directly, and all others by their strips alone. Both are
+    matrix products, which run far faster than the gathers of a merge sort. Counts are exact in float32.
     """
     size = max(_LEAST_BLOCK, math.isqrt(len(x) // 2))
     # Ties are broken in opposite orders along the two axes, so that no tied pair is counted.

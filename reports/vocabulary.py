@@ -36,12 +36,10 @@ def merit(score: str, values: pd.Series, direction: pd.Series) -> pd.Series:
 
 def matching(patterns: Iterable[str], measures: dict[str, MeasureInfo]) -> list[str]:
     """The measures that names, families or patterns such as `pacbayes_*` stand for."""
-    wanted = [pattern.casefold() for pattern in patterns]
+    wanted = {pattern.casefold() for pattern in patterns}
     return [
         name
         for name, info in measures.items()
-        if any(
-            w in (name.casefold(), name.casefold().removesuffix("/m"), info.family) or fnmatchcase(name.casefold(), w)
-            for w in wanted
-        )
+        if wanted & {name.casefold(), name.casefold().removesuffix("/m"), info.family}
+        or any(fnmatchcase(name.casefold(), pattern) for pattern in wanted)
     ]

@@ -48,9 +48,14 @@ def convolve(
 
 
 def is_thin(x: Tensor, weight: Tensor, padding: Any, groups: int) -> bool:
-    """Whether `convolve_patches` gives the gradient of `x` sooner: CPU kernels fill their vectors with its channels."""
-    plain = x.ndim == weight.ndim == 4 and groups == 1 and not isinstance(padding, str)
-    return plain and x.is_cpu and x.shape[1] <= 4 and weight.shape[1:].numel() <= 80
+    """Whether `convolve_patches` gives the gradient of `x` sooner.
+
+    CPU kernels fill their vectors with its channels, and an image has too few. But the patches have to stay in
+    the cache: the image must be small, and a patch not much larger than what it turns into.
+    """
+    if not (x.is_cpu and x.ndim == weight.ndim == 4 and groups == 1) or isinstance(padding, str):
+        return False
+    return x.shape[1] <= 4 and x.shape[2:].numel() <= 64 * 64 and weight.shape[1:].numel() <= 2 * len(weight)
 
 
 def convolve_patches(

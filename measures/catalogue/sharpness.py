@@ -38,7 +38,7 @@ def hessian_trace(model: Network, rows: RowCount = 1024, probes: Annotated[int, 
     The Hessian and `rows` are those of `hessian_top_eigenvalue`. For its Gauss-Newton part, each example gets
     `probes` random directions among its logits; with two classes that is exact. In a piecewise-linear network
     that uses each parameter once, the rest has no trace. In any other, it gets Hutchinson's estimate on a
-    quarter as many rows, with `probes` random directions among the parameters for each small batch.
+    quarter as many rows but at least 64, with `probes` random directions among the parameters for each small batch.
     """
     objective = Objective(model, hard_rows(model, rows))
     gauss_newton = gauss_newton_trace(objective, probes)

@@ -15,7 +15,7 @@ from .trilinear import TrilinearConvolutions
 _GRAPH_VALUES = 2**27
 _BASIS_VALUES = 2**27
 _MAX_STEPS = 200
-# Probes are drawn afresh for about this many runs of rows, so that their noise averages out within a pass.
+# Curvatures are taken in at least this many runs of rows. Each gets fresh probes, so their noise averages out.
 _PROBE_RUNS = 16
 
 

@@ -1,6 +1,6 @@
 """The squared norm of each example's own gradient, without a backward pass for each."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import Layer, Step
-from .objective import Objective, derivatives, runs
-from .row_copies import logits_on_copies
+from .objective import Objective, derivatives, flatten, runs
+from .row_copies import RowCopies
 
 # A batch's gradients, in values. They are written once and read twice, so they should stay in the cache.
 _BATCH_VALUES = 2**22
@@ -60,9 +60,9 @@ def _batches(objective: Objective, least: int) -> list[slice]:
     return runs(len(objective.rows.index), max(least, size))
 
 
-def _through_fold(objective: Objective, pairs: Iterable[tuple[Tensor, Tensor | None]]) -> Gradients:
+def _through_fold(objective: Objective, pairs: list[tuple[Tensor, Tensor]]) -> Gradients:
     """From each row's gradients of folded tensors, to its gradients of the parameters that they were made of."""
-    tensors, gradients = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
+    tensors, gradients = zip(*pairs, strict=True)
     return torch.autograd.grad(
         tensors, objective.parameters, gradients, retain_graph=True, allow_unused=True, is_grads_batched=True
     )
@@ -71,22 +71,28 @@ def _through_fold(objective: Objective, pairs: Iterable[tuple[Tensor, Tensor | N
 def _by_copy(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, slice, Gradients]]:
     """Each row runs on a copy of the parameters of its own, so one backward pass keeps their gradients apart."""
     for batch in _batches(objective, least=1):
-        logits, originals, copies = logits_on_copies(objective, batch)
+        copies = RowCopies(objective, batch)
         for draw, cotangent in enumerate(cotangents[:, batch]):
-            gradients = torch.autograd.grad(logits, copies, cotangent, retain_graph=True, allow_unused=True)
-            yield draw, batch, _through_fold(objective, zip(originals, gradients, strict=True))
+            yield draw, batch, _through_fold(objective, copies.gradients(cotangent))
 
 
 def _can_be_mapped(objective: Objective) -> bool:
-    """`vmap` knows no recurrent layers and no branches on values, and some models treat a lone row differently."""
+    """Whether the copies' gradients add up to those of an ordinary pass.
+
+    `vmap` knows no recurrent layers and no branches on values. Some models treat a lone row differently, and
+    some reach a parameter by a reference that its copy cannot replace.
+    """
+    batch = _batches(objective, least=2)[0]
+    logits = objective.logits(batch)
+    cotangents = torch.arange(logits.numel(), device=logits.device).cos().reshape(logits.shape).to(logits)
+    expected = flatten(derivatives(logits, objective.parameters, cotangents))
     try:
-        logits, _, copies = logits_on_copies(objective, slice(2))
-        gradients = torch.autograd.grad(logits.sum(), copies, allow_unused=True)
+        pairs = RowCopies(objective, batch).gradients(cotangents)
+        tensors, sums = zip(*((tensor, gradient.sum(0)) for tensor, gradient in pairs), strict=True)
+        found = flatten(derivatives(tensors, objective.parameters, sums))
     except Exception:
         return False
-    expected = objective.logits(slice(2)).detach()
-    is_same = logits.shape == expected.shape and (logits - expected).abs().max() <= 1e-4 * expected.abs().max()
-    return bool(is_same) and not any(gradient is not None and gradient.is_sparse for gradient in gradients)
+    return not any(part.is_sparse for part in sums) and bool((found - expected).norm() <= 1e-4 * expected.norm())
 
 
 def _by_layer(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, slice, Gradients]]:

@@ -48,7 +48,7 @@ class TimeFirst(nn.Module):
 class TiedEmbedding(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed, self.norm, self.head = nn.Embedding(5, 3), nn.LayerNorm(3), nn.Linear(3, 5)
+        self.embed, self.norm, self.head = nn.Embedding(5, 3, padding_idx=1), nn.LayerNorm(3), nn.Linear(3, 5)
         self.head.weight = self.embed.weight
 
     def forward(self, x):
@@ -64,6 +64,20 @@ class Squeezing(nn.Module):
 
     def forward(self, x):
         return self.head(self.norm(x).squeeze().mean(1))
+
+
+class Listed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain, self.norm = nn.Parameter(torch.rand(3)), nn.LayerNorm(3)
+        self.gains = [self.gain]
+
+    def forward(self, x):
+        return self.norm(x * self.gains[0])
+
+
+def aliased():
+    return nn.Sequential(nn.Linear(4, 3), norm := nn.LayerNorm(3), nn.Linear(3, 3), norm)
 
 
 def two_layers(change=lambda layer: layer, activation=nn.ReLU, outputs=3):
@@ -107,6 +121,8 @@ MODELS = {
     "attention": (lambda: Attention(width=4), (4, 3), False),
     "recurrent": (Recurrent, (3,), False),
     "tied embedding": (TiedEmbedding, (3,), False),
+    "aliased": (aliased, (4,), False),
+    "listed": (Listed, (3,), False),
     "squeezing": (Squeezing, (3, 3), False),
     "normed": (lambda: nn.Sequential(signals(), nn.LayerNorm(3), pruned(nn.Linear(3, 3))), (2, 8), False),
 }
@@ -176,10 +192,11 @@ def test_gradient_noise_matches_a_backward_pass_for_each_example(name):
     assert estimate(*case(name), "gradient_noise") == pytest.approx((expected, 0), 1e-4)
 
 
-@pytest.mark.parametrize("name", ["attention", "time first", "tied embedding", "normed"])
-def test_layer_norms_and_embeddings_need_no_backward_pass_for_each_example(name, monkeypatch):
+@pytest.mark.parametrize("name", ["attention", "time first", "tied embedding", "aliased", "normed"])
+@pytest.mark.parametrize("room", [0, 2**22], ids=["large", "small"])
+def test_layer_norms_and_embeddings_need_no_backward_pass_for_each_example(name, room, monkeypatch):
     monkeypatch.delattr(row_gradients, "_by_row")
-    monkeypatch.setattr(row_gradients, "_BATCH_VALUES", 0)  # as for a model too large for two copies
+    monkeypatch.setattr(row_gradients, "_BATCH_VALUES", room)
     assert value(*case(name), "gradient_noise") == pytest.approx(reference.gradient_noise(*case(name)), 1e-4)
 
 
