@@ -11,7 +11,7 @@ from .. import Layer, Step
 from .objective import Objective, derivatives, flatten, runs
 from .row_copies import RowCopies
 
-# A batch's gradients, in values. They are written once and read twice, so they should stay in the cache.
+# A batch's gradients on a CPU, in values. They are written once and read twice, so they should stay in the cache.
 _BATCH_VALUES = 2**22
 
 Gradients = Sequence[Tensor | None]
@@ -56,7 +56,10 @@ def _by_row(objective: Objective, cotangents: Tensor) -> Iterator[tuple[int, sli
 
 
 def _batches(objective: Objective, least: int) -> list[slice]:
-    size = min(objective.model.gradient_batch_size, _BATCH_VALUES // sum(objective.sizes))
+    model = objective.model
+    # On a GPU, the gradients may take the room of a batch's activations.
+    room = _BATCH_VALUES if model.device.type == "cpu" else model.gradient_batch_size * objective.folded.total_values
+    size = min(model.gradient_batch_size, room // sum(objective.sizes))
     return runs(len(objective.rows.index), max(least, size))
 
 
