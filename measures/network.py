@@ -88,12 +88,14 @@ class Network(Model):
     def x(self) -> Tensor:
         return self.inputs(self._sample.x)
 
+    def spawn_generator(self) -> torch.Generator:
+        """A new generator on the model's device, seeded by a draw from `generator`."""
+        return torch.Generator(self.device).manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
+
     @property
     def device_generator(self) -> torch.Generator:
         """For noise too large to send to the device: `generator` on the CPU, and elsewhere one seeded by it."""
-        if self.device.type == "cpu":
-            return self.generator
-        return torch.Generator(self.device).manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
+        return self.generator if self.device.type == "cpu" else self.spawn_generator()
 
     def _fold(self, module: nn.Module) -> Folded:
         return Folded(module, self.x[:3])

@@ -47,8 +47,7 @@ class NoisyNetwork:
         self.model, self.rows, self.magnitude_aware = model, min(rows, len(model.x)), magnitude_aware
         self.wrong_before = (model.predictions != model.y).double()
         self._by_margin = model.margins.argsort(stable=True)
-        seed = int(torch.randint(2**62, (), generator=model.generator))
-        self._generator = torch.Generator(model.x.device).manual_seed(seed)
+        self._generator = model.spawn_generator()
         # Input channels go last in memory, or every convolution would first reorder its kernel.
         stored = [tensor.movedim(_inputs(tensor), -1) for tensor in model.folded.tensors]
         self.clean = torch.cat([tensor.flatten() for tensor in stored])
