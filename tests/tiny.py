@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -22,6 +23,12 @@ def estimate(model, x, y, name, init=None, seed=0, **options):
     if row.status != "ok":
         pytest.fail(f"{name} is {row.status}: {row.reason}")
     return row.value, row.stderr
+
+
+def disagreeing(cpu, other):
+    """The measures whose values on two devices differ by more than rounding and their standard errors allow."""
+    allowed = 1e-3 * cpu.value.abs() + 4 * np.hypot(cpu.stderr, other.stderr) + 1e-6
+    return cpu.index[(other.value - cpu.value).abs() > allowed].tolist()
 
 
 def view(model, x, y, **context):

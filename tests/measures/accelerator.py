@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("mock")
 DEVICE = torch.device("mock:0")
 COUNTS = Counter()
-"""The `waits` for the device, and the values sent `up` to it and fetched `down`."""
+"""The `waits` for the device, and the values sent `up` to it."""
 aten = torch.ops.aten
 # CUDA takes the indices of these from the CPU.
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
@@ -89,7 +89,6 @@ class Traffic(TorchDispatchMode):
         # An ordinary copy to a GPU waits for its queue too.
         COUNTS.update(waits=int(bool(depends_on_values or local or not is_remote)))
         if not is_remote:
-            COUNTS.update(down=result.numel())
             return result
         COUNTS.update(up=sum(t.numel() for t in local))
         return return_and_correct_aliasing(func, args, kwargs, tree_map_only(torch.Tensor, Remote, result))

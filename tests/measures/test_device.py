@@ -4,24 +4,22 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from gapbench.measures import evaluate
 from gapbench.zoo.architectures import SMALL
 from gapbench.zoo.rows import Rows
 from gapbench.zoo.training import Training, train
-from tiny import ARCHITECTURES, blobs, trained
+from tiny import ARCHITECTURES, blobs, disagreeing, trained
 
 
 def measures_agree_and_data_stays(name):
     module, x, y, init = trained(name)
     cpu = evaluate(module, x, y, init=init, budget=0.03)
-    with accelerator() as counts:
+    with accelerator():
         remote = evaluate(module, x, y, init=init, budget=0.03, device="mock:0")
     assert remote.reason.to_dict() == cpu.reason.to_dict()
-    allowed = 1e-3 * cpu.value.abs() + 4 * np.hypot(cpu.stderr, remote.stderr) + 1e-6
-    assert cpu.index[(remote.value - cpu.value).abs() > allowed].tolist() == []
+    assert disagreeing(cpu, remote) == []
 
     with accelerator() as counts:
         evaluate(module, x, y, ["local_complexity", "cross_polytope_crossings"], device="mock:0")
@@ -32,7 +30,7 @@ def training_never_waits_within_an_epoch(name):
     def run(device, batch_size):
         settings = Training(epochs=2, batch_size=batch_size, crop=1, flip=True, mixup=0.5, gc_penalty=0.01)
         build = lambda: SMALL[name]((1, 8), 3, width=4)  # noqa: E731
-        shots = train(build, settings, Rows(*blobs(24, (1, 8))), (0, 1), stack=name != "transformer", device=device)
+        shots = train(build, settings, Rows(*blobs(24, (1, 8))), (0, 1), stack=True, device=device)
         return [shot.state for shot in shots]
 
     waits = []

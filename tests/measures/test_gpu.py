@@ -1,10 +1,9 @@
-import numpy as np
 import pytest
 import torch
 
 from gapbench.bench import Settings, run
 from gapbench.measures import evaluate
-from tiny import ARCHITECTURES, trained
+from tiny import ARCHITECTURES, disagreeing, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -14,8 +13,7 @@ def test_values_match_the_cpus(name):
     module, x, y, init = trained(name)
     cpu, gpu = (evaluate(module, x, y, init=init, budget=0.1, device=device) for device in ("cpu", "cuda"))
     assert gpu.status.to_dict() == cpu.status.to_dict()
-    allowed = 1e-3 * cpu.value.abs() + 4 * np.hypot(cpu.stderr, gpu.stderr) + 1e-6
-    assert cpu.index[(gpu.value - cpu.value).abs() > allowed].tolist() == []
+    assert disagreeing(cpu, gpu) == []
 
 
 def test_a_zoo_trains(tmp_path):
