@@ -1,4 +1,5 @@
 from .estimates import estimate as estimate
+from .estimates import estimate_checkpoints as estimate_checkpoints
 from .listing import catalogue as catalogue
 from .listing import check as check
 from .listing import new_plugin as new_plugin

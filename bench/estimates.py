@@ -1,76 +1,72 @@
-"""`bench run --dry-run`: what a run would do, and roughly how much time and disk it would take."""
+"""`--dry-run`: what a command would do, and roughly how much time and disk it would take. Nothing is written."""
 
-import time
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from ..measures.examiner import view_of
-from ..measures.registry import registered
-from ..measures.result import Undefined
-from ..measures.views.model import Context
 from ..zoo.data.data_spec import DataSpec
 from ..zoo.data.datasets import SIZES
 from ..zoo.data.downloads import MissingDataError
-from ..zoo.data.rows import Rows, sample_of
+from ..zoo.data.rows import Rows
 from ..zoo.data.sources import Data
-from ..zoo.models import SeedGroup
 from ..zoo.spec import ZooSpec
 from ..zoo.zoo import Zoo
 from .cache.keys import columns_for
 from .cache.ledger import Ledger
 from .cache.store import Store
-from .engine.backends import local_jobs
+from .engine.forecast import Forecast, advice, forecast_of
+from .model_sets.checkpoints import open_checkpoints
+from .model_sets.collection import Collection
 from .model_sets.zoos import ZooCollection, Zoos, specs_for
 from .settings import Settings
 
-# The whole catalogue costs about as much as predicting this many rows.
-_CATALOGUE_ROWS = 400_000
-_BYTES_A_VALUE = 450
-
 
 def estimate(zoos: Zoos = "default", settings: Settings | None = None) -> pd.DataFrame:
-    """A row a zoo: `models`, `to_train`, `values` to compute, `seconds`, `bytes` and a `note`. Nothing is written.
+    """A row a zoo: `models`, `to_train`, `values` to compute, `seconds`, `bytes` and a `note`.
 
-    The time comes from a few training steps and predictions of each architecture, on the chosen device.
+    The time comes from one batch of each architecture on the chosen device. `attrs["advice"]` has sentences on
+    what costs most.
     """
-    settings = settings or Settings()
-    specs, (columns, _) = specs_for(zoos), columns_for(settings)
-    jobs, threads, rows = local_jobs(settings), torch.get_num_threads(), {}
-    torch.set_num_threads(settings.threads or 1)
-    try:
-        for spec in specs:
-            probes: dict[str, tuple[float, float, float]] = {}
-            zoo, note = _open_or_stand_in(spec)
-            collection = ZooCollection(zoo, settings)
-            ledger = Ledger(Store(settings.out))
-            ledger.note_reads(collection.entries, columns)
-            collection.meet_company(ledger)
-            pending = [(entry, missing) for entry in collection.entries if (missing := ledger.missing(entry, columns))]
-            if not note:
-                collection.check([entry for entry, _ in pending])
-            total = Counter(models=len(collection.entries), to_train=0, values=0, seconds=0, bytes=0)
-            for entry, missing in pending:
-                group = collection.members[entry.id][0]
-                c, values = group.configuration, len(missing.columns)
-                if (kind := repr((c.factory.identity, c.arguments))) not in probes:
-                    probes[kind] = _probe(group, zoo, settings.device)
-                training, predicting, size = probes[kind]
-                seconds = predicting * _CATALOGUE_ROWS * settings.budget * values / len(registered())
-                if collection.needs_training(entry, ledger) or not ledger.record(entry.id).weights:
-                    passes = len(zoo.split_of(group).train) * (c.training.epochs if group.is_network else 1)
-                    seconds += training * passes * len(c.seeds) / len(group.members)
-                    total.update(to_train=1, bytes=round(size))
-                total.update(values=values, seconds=seconds / jobs, bytes=_BYTES_A_VALUE * values)  # pyright: ignore
-            rows[spec.name] = {**total, "note": note}
-    finally:
-        torch.set_num_threads(threads)
-    return pd.DataFrame.from_dict(rows, "index").rename_axis("zoo")
+    settings, forecasts, notes = settings or Settings(), {}, []
+    for spec in specs_for(zoos):
+        zoo, note = _open_or_stand_in(spec)
+        forecasts[spec.name] = _forecast(ZooCollection(zoo, settings), settings, check=not note)
+        notes.append(note)
+    return _plan(forecasts, notes)
+
+
+def estimate_checkpoints(
+    checkpoints: Sequence[Path | str],
+    model: str | None,
+    data: DataSpec | str,
+    settings: Settings | None = None,
+    **details: Any,
+) -> pd.DataFrame:
+    """Like `estimate`, for the arguments of `measure_checkpoints`."""
+    collection = open_checkpoints(checkpoints, model, data, settings or Settings(), **details)
+    return _plan({collection.name: _forecast(collection, collection.settings, check=True)}, [""])
+
+
+def _forecast(collection: Collection, settings: Settings, *, check: bool) -> Forecast:
+    (columns, _), ledger = columns_for(settings), Ledger(Store(settings.out))
+    ledger.note_reads(collection.entries, columns)
+    collection.meet_company(ledger)
+    if check:
+        collection.check([entry for entry in collection.entries if ledger.missing(entry, columns)])
+    return forecast_of(collection, ledger, columns, settings)
+
+
+def _plan(forecasts: dict[str, Forecast], notes: list[str]) -> pd.DataFrame:
+    rows = [vars(forecast) | {"seconds": sum(forecast.seconds.values())} for forecast in forecasts.values()]
+    columns = pd.Index(["models", "to_train", "values", "seconds", "bytes"])
+    plan = pd.DataFrame(rows, pd.Index(forecasts, name="zoo"), columns).assign(note=notes)
+    plan.attrs["advice"] = advice(list(forecasts.values()))
+    return plan
 
 
 class _Blank(Rows):
@@ -94,35 +90,3 @@ def _open_or_stand_in(spec: ZooSpec) -> tuple[Zoo, str]:
         count, shape, classes = SIZES[spec.data.name]
         blank = _Blank(np.broadcast_to(np.float32(0), (count, *shape)), np.arange(count) % classes)
         return Zoo(replace(spec, data=DataSpec(name=spec.data.name)), Data(blank, copy(blank))), str(missing)
-
-
-def _probe(group: SeedGroup, zoo: Zoo, device: str) -> tuple[float, float, float]:
-    """Seconds to train one model on one row once, seconds to predict a row, and the model's bytes."""
-    c = group.configuration
-    train = zoo.split_of(group).train
-    count = len(train)
-    small = c.training.model_copy(update={"epochs": 2})
-    if device == "cpu" and not c.stacks:
-        small = small.model_copy(update={"batch_size": 64 if group.blueprint.input_shape[-1] < 100 else 8})
-    steps = 4 if c.stacks else 1
-    held = min(count, steps * small.batch_starts(count).step if group.is_network else 256)
-    x = train.take(np.arange(held))[0]
-    rows = Rows(x, np.arange(held) % group.blueprint.classes)
-    if group.blueprint.is_stored:
-        made = list(replace(group, configuration=replace(c, training=small, keep_epochs=(1,))).make(rows, device))
-        warm_up = made[len(c.seeds) - 1].seconds if group.is_network else 0
-        model, seconds = group.blueprint.load(made[-1].content, 0).model, made[-1].seconds - warm_up
-        size = len(made[-1].content) * (1 if group.is_network else count / held)
-    else:
-        start = time.perf_counter()
-        model = group.blueprint.fit(rows, 0)
-        seconds, size = time.perf_counter() - start, 0
-    predicting = 0.0
-    view = view_of(model, sample_of(rows), Context(device=device))
-    inputs = x[np.arange(min(view.batch_size, 1024)) % held]
-    for some in (inputs[:2], inputs):  # the first call warms up
-        start = time.perf_counter()
-        with suppress(Undefined):  # a model that diverged takes as long as any other
-            view.predict(some).cpu()
-        predicting = (time.perf_counter() - start) / len(some)
-    return seconds / held, predicting, size

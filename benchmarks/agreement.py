@@ -3,17 +3,15 @@
 The models are trained here, from a seed that no zoo uses, so none of them played a part in tuning the rules.
 """
 
-from subjects import trained
+from subjects import built_in, trained, training_rows
+from tables import keep_row
 
 from gapbench.measures.estimators.regions.labelling import plane_regions, segment_regions
 from gapbench.measures.estimators.regions.spans import training_spans
 from gapbench.measures.examiner import view_of
 from gapbench.measures.guard import isolated
 from gapbench.measures.views.model import Context
-from gapbench.zoo.data.data_spec import DataSpec
 from gapbench.zoo.data.rows import sample_of
-from gapbench.zoo.data.sources import open_data
-from gapbench.zoo.data.splits import SplitSettings, make_split
 from gapbench.zoo.training.loop import Training
 
 SEED, LINES, PLANES = 1000, 2000, 50
@@ -42,25 +40,20 @@ def compare(model, count, spans):
 
 
 def row_of(name, arguments, data_name, noise, settings):
-    data = open_data(DataSpec(name=data_name))
-    rows = make_split(
-        data.train, data.test, SplitSettings(train_size=1024, label_noise=noise), test_size=2
-    ).train.in_memory_if_small()
-    module, _ = trained(name, rows.x, rows.y, settings, SEED, **arguments)
-    model = view_of(module, sample_of(rows), Context(SEED))
+    x, y = training_rows(data_name, 1024, label_noise=noise)
+    module, _ = trained(built_in(name, x, **arguments), x, y, settings, SEED)
+    model = view_of(module, sample_of(x, y), Context(SEED))
     lines, planes = list(training_spans(model, LINES, 2)), list(training_spans(model, PLANES, 3))
     return (
-        f"`{name}`, {data_name}",
-        f"{noise:.0%}",
-        f"{(model.predictions != model.y).double().mean():.1%}",
+        f"{name} on {data_name}, {noise:.0%} label noise",
         *compare(model, lambda spans, adaptive: segment_regions(model, spans, 200, adaptive), lines),
         *compare(model, lambda spans, adaptive: plane_regions(model, spans, 50, 0.1, adaptive), planes),
     )
 
 
 if __name__ == "__main__":
-    print("| Model | Label noise | Training error | Regions a line | Points run | Lines equal | Mean ", end="")
-    print("| Regions a plane | Points run | Planes equal | Mean |\n|---" + "|--:" * 10 + "|")
+    columns = ["model", "regions on a line", "its points run", "lines equal", "change in their mean"]
+    columns += ["regions on a plane", "points run", "planes equal", "change in the mean"]
     for case in MODELS:
         with isolated(SEED, "agreement"):
-            print("|", " | ".join(row_of(*case)), "|", flush=True)
+            keep_row("agreement", dict(zip(columns, row_of(*case), strict=True)))

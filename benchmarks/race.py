@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 RACES: dict[str, Callable[[], "Race"]] = {}
+
+
+class Timed(NamedTuple):
+    """The answer of a side that keeps its own time."""
+
+    seconds: float
+    answer: Any
 
 
 @dataclass(frozen=True)
@@ -16,10 +23,12 @@ class Race:
     ours: Callable[[int], Any]
     peer: Callable[[int], Any]
     """Each side takes a seed and returns its answer, which must pickle."""
-    error: Callable[[list[Any]], float]
+    error: Callable[[list[Any]], float | None]
     """One side's relative error, from its answers under seeds 0, 1, …. Not timed."""
     repeats: int = 3
     peer_repeats: int = 1
+    details: Callable[[Any, Any], None] = lambda ours, peer: None
+    """Keeps any further table, from the first answer of each side."""
 
 
 def race(setup: Callable[[], Race]) -> Callable[[], Race]:

@@ -46,4 +46,4 @@ def dziugaite():
         found = np.array([[answer[name] for name in FLATNESS] for answer in answers])
         return float(np.sqrt(np.mean((np.sqrt(long_run() / found) - 1) ** 2)))
 
-    return Race("Dziugaite's whole set", "protocol", 40, ours, peer, error, 5)
+    return Race("Dziugaite's whole set", "protocol", 100, ours, peer, error, 5)

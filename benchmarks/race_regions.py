@@ -43,7 +43,7 @@ def region_count():
     def on_line(predict, ends):
         return line_count(predict, *ends)
 
-    return against_full_grid("Region count, 100 lines", 12, "region_count", {"lines": 100}, 2, on_line)
+    return against_full_grid("Region count, 100 lines", 25, "region_count", {"lines": 100}, 2, on_line)
 
 
 @race
@@ -65,7 +65,7 @@ def forest_region_count():
 
     return Race(
         f"Region count of a 100-tree forest, {lines:,} lines",
-        "scikit-learn's `predict`",
+        "scikit-learn's predict",
         goal=2,
         ours=lambda seed: evaluate(forest, x, y, ["region_count"], seed=seed).value["region_count"],
         peer=peer,

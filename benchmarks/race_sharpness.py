@@ -1,8 +1,9 @@
-"""The Hessian's top eigenvalue and trace, against PyHessian."""
+"""The Hessian's top eigenvalue and trace, against PyHessian and curvlinops."""
 
 import copy
 import statistics
 import warnings
+from functools import cache
 
 import subjects
 import torch
@@ -14,6 +15,10 @@ ROWS = 512
 # The fastest of 16, 32, 64, 128 and a single batch of 512.
 PEER_BATCH = 32
 PEER_PROBES = 20
+# Looser than our default, since the peers stop at a larger error than that gives.
+TOLERANCE = 0.04
+# scipy's default of 20 Lanczos vectors would take more products than the tolerance needs.
+PEER_VECTORS = 10
 
 
 def subject():
@@ -39,20 +44,44 @@ def relative_error(answers, truth):
     return statistics.fmean((answer / truth - 1) ** 2 for answer in answers) ** 0.5
 
 
-@race
-def hessian_top_eigenvalue():
-    import pyhessian  # noqa: F401 - imports are not part of any race
-    import scipy.linalg  # noqa: F401
+@cache
+def true_eigenvalue():
+    return ours("hessian_top_eigenvalue", rows=ROWS, tolerance=1e-4)
 
+
+def eigenvalue_race(peer_name, peer_eigenvalue):
     subject()
     return Race(
-        f"Top Hessian eigenvalue, {ROWS} rows",
-        "PyHessian",
-        goal=4,
-        ours=lambda seed: ours("hessian_top_eigenvalue", seed),
-        peer=lambda seed: peer(seed).eigenvalues()[0][0],
-        error=lambda answers: relative_error(answers, ours("hessian_top_eigenvalue", tolerance=1e-4)),
+        f"Top Hessian eigenvalue, {ROWS} rows, against {peer_name}",
+        peer_name,
+        goal=8,
+        ours=lambda seed: ours("hessian_top_eigenvalue", seed, rows=ROWS, tolerance=TOLERANCE),
+        peer=peer_eigenvalue,
+        error=lambda answers: relative_error(answers, true_eigenvalue()),
     )
+
+
+@race
+def eigenvalue_pyhessian():
+    import pyhessian  # noqa: F401 - imports are not part of any race
+
+    return eigenvalue_race("PyHessian", lambda seed: peer(seed).eigenvalues()[0][0])
+
+
+@race
+def eigenvalue_curvlinops():
+    from curvlinops import HessianLinearOperator
+    from scipy.sparse.linalg import eigsh
+
+    def theirs(seed):
+        module, x, y = subject()
+        batches = list(zip(x.split(PEER_BATCH), y.split(PEER_BATCH), strict=True))
+        loss, parameters = torch.nn.CrossEntropyLoss(), list(module.parameters())
+        hessian = HessianLinearOperator(module, loss, parameters, batches, check_deterministic=False).to_scipy()
+        start = torch.randn(hessian.shape[0], generator=torch.Generator().manual_seed(seed)).numpy()
+        return float(eigsh(hessian, 1, which="LA", tol=TOLERANCE, v0=start, ncv=PEER_VECTORS)[0][0])
+
+    return eigenvalue_race("curvlinops", theirs)
 
 
 @race

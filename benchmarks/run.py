@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import multiprocessing
-import resource
 import statistics
 import sys
 import time
@@ -14,7 +13,8 @@ HERE = Path(__file__).parent
 # The plain versions of the published protocols are the tests' references.
 sys.path.append(str(HERE.parent / "tests"))
 
-from race import RACES  # noqa: E402
+from race import RACES, Timed  # noqa: E402
+from tables import keep_row  # noqa: E402
 
 
 def load_races():
@@ -23,7 +23,7 @@ def load_races():
 
 
 def run_side(name, side):
-    """Median seconds, answers and peak megabytes of one side, in a process of its own."""
+    """The median seconds and the answers of one side, in a process of its own."""
     import pandas  # noqa: F401 - imports are not part of any race
     import scipy.sparse.csgraph  # noqa: F401
 
@@ -35,10 +35,11 @@ def run_side(name, side):
     seconds, answers = [], []
     for seed in range(race.repeats if side == "ours" else race.peer_repeats):
         start = time.perf_counter()
-        answers.append(getattr(race, side)(seed))
-        seconds.append(time.perf_counter() - start)
-    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
-    return statistics.median(seconds), answers, kilobytes / 1024
+        answer = getattr(race, side)(seed)
+        timed = answer if isinstance(answer, Timed) else Timed(time.perf_counter() - start, answer)
+        seconds.append(timed.seconds)
+        answers.append(timed.answer)
+    return statistics.median(seconds), answers
 
 
 def in_new_process(function, *arguments):
@@ -58,6 +59,7 @@ def stop_workers():
 def judge(name, our_answers, peer_answers):
     load_races()
     race = RACES[name]()
+    race.details(our_answers[0], peer_answers[0])
     return race.work, race.peer_name, race.goal, race.error(our_answers), race.error(peer_answers)
 
 
@@ -65,19 +67,25 @@ def main():
     load_races()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", metavar="RACE", help=", ".join(RACES))
-    print("| Work | Peer | Peer s | Our s | Ratio | Goal | Peer error | Our error | Peer MB | Our MB |")
-    print("|---|---|--:|--:|--:|---|--:|--:|--:|--:|")
     for name in parser.parse_args().races or RACES:
-        (ours, our_answers, our_mb), (peer, peer_answers, peer_mb) = (
-            in_new_process(run_side, name, side) for side in ("ours", "peer")
-        )
+        (ours, our_answers), (peer, peer_answers) = (in_new_process(run_side, name, side) for side in ("ours", "peer"))
         work, peer_name, goal, our_error, peer_error = in_new_process(judge, name, our_answers, peer_answers)
-        verdict = "met" if peer / ours >= goal else "**missed**"
-        print(
-            f"| {work} | {peer_name} | {peer:.3g} | {ours:.3g} | {peer / ours:.1f}× | {goal:g}×, {verdict} "
-            f"| {peer_error:.2g} | {our_error:.2g} | {peer_mb:.0f} | {our_mb:.0f} |",
-            flush=True,
-        )
+        row = {"work": work, "peer": peer_name, "peer s": figure(peer), "our s": figure(ours)}
+        row |= {
+            "ratio": f"{figure(peer / ours)}×",
+            "goal": f"{goal:.3g}×, {'met' if peer / ours >= goal else 'missed'}",
+        }
+        keep_row("races", row | {"peer error": error_text(peer_error), "our error": error_text(our_error)})
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def error_text(error):
+    if error is None:
+        return ""
+    return f"{error:.2%}" if error >= 1e-4 else f"{error:.0e}".replace("0e+00", "0")
 
 
 if __name__ == "__main__":

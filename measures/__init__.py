@@ -4,7 +4,7 @@ from .evaluation import evaluate
 from .graph.folded import Stop
 from .graph.layers import Layer
 from .graph.structure import Step
-from .registry import Budget, Count, RowCount, measure, registered
+from .registry import Budget, Count, Precision, RowCount, measure, registered
 from .result import Estimate, NotApplicable, Undefined, propagate
 from .variants import Sweep
 from .views.memo import shared
@@ -21,6 +21,7 @@ __all__ = [
     "Model",
     "Network",
     "NotApplicable",
+    "Precision",
     "RowCount",
     "Step",
     "Stop",

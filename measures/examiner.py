@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from ..zoo.data.rows import Sample
+from ..zoo.support.allocator import keep_freed_memory
 from ..zoo.support.errors import InputError, describe
 from ..zoo.support.reasons import Cause
 from .guard import Seals, isolated, spoils_process
@@ -25,6 +26,7 @@ from .views.tree_models import Boosting, Trees
 
 def view_of(model: Any, sample: Sample, context: Context, given: GivenInputs | None = None) -> Model:
     if isinstance(model, nn.Module):
+        keep_freed_memory()
         return Network(model, sample, context)
     view = next((view for view in (Trees, Boosting) if view.fits(model)), Classifier)
     return view(model, sample, context, given)

@@ -34,6 +34,9 @@ Count = Annotated[int, Budget()]
 """A number of random draws: lines, planes, perturbations."""
 RowCount = Annotated[int, Budget(8)]
 """A number of training examples."""
+_PRECISION = "a relative standard error"
+Precision = Annotated[float, _PRECISION]
+"""The relative standard error at which a large network may stop drawing. It is 0 if a sample count is given."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Measure:
     budgets: dict[str, Budget]
     given_title: str | None = None
     needs: tuple[Need, ...] = ()
+    precisions: tuple[str, ...] = ()
 
     @property
     def built_in(self) -> bool:
@@ -82,6 +86,9 @@ class Measure:
         options = dict(self.defaults)
         for name, scaled in self.budgets.items():
             options[name] = max(min(scaled.least, options[name]), round(options[name] * budget))
+        for name in self.precisions:
+            # Whoever names a sample count wants that many samples.
+            options[name] = 0.0 if given.keys() & self.budgets else float(f"{options[name] / math.sqrt(budget):.3g}")
         for name, value in given.items():
             if name not in options:
                 raise unknown(f"option of {self.name}", name, options)
@@ -187,7 +194,14 @@ def _describe(function: Callable[..., Any], direction: int = 1, per_example: Per
     budgets = {key: mark for key, mark in marks.items() if isinstance(mark, Budget)}
     defaults = {option.name: option.default for option in parameters[1:]}
     return Measure(
-        name, function, view, direction=direction, per_example=per_example, defaults=defaults, budgets=budgets
+        name,
+        function,
+        view,
+        direction=direction,
+        per_example=per_example,
+        defaults=defaults,
+        budgets=budgets,
+        precisions=tuple(key for key, mark in marks.items() if mark is _PRECISION),
     )
 
 

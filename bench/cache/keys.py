@@ -82,6 +82,8 @@ def described(found: Measure, options: Fact, shared: Fact, swept: Sequence[str] 
     """What tables need to know of a column. Its `settings` are those that are not at their defaults."""
     defaults = _plain(found.options({}, shared["budget"]))
     changed = {name: value for name, value in options.items() if name in swept or value != defaults.get(name)}
+    if changed.keys() & found.budgets:  # which sets the precision to 0, so that goes without saying
+        changed = {name: value for name, value in changed.items() if name not in found.precisions or value}
     return {
         "measure": found.name,
         **{name: getattr(found, name) for name in ("direction", "family", "per_example", "summary")},

@@ -27,6 +27,7 @@ Measures = Annotated[
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE", help="A Python file with measures of your own.")
 ]
+DryRun = Annotated[bool, Option("--dry-run", help="Estimate the work, its time and its disk; do none.")]
 Seed = Annotated[int, Option(help="Fixes the measures' random draws.")]
 _BUDGET_HELP = "Scales every default sample count: 0.1 is ten times cheaper."
 _QUICK_BUDGET = 0.02

@@ -109,7 +109,8 @@ def estimate_table(plan: pd.DataFrame) -> Table:
     ]
     notes = [
         *dict.fromkeys(filter(None, plan["note"])),
-        "Times are rough: they come from a few steps of each model on this machine.",
+        *plan.attrs["advice"],
+        "Times are rough: they come from one batch of each architecture on this machine.",
     ]
     header = ["zoo", "models", "to train", "values to compute", "time", "disk"]
     return Table("What this run would do", header, rows, plan.reset_index(), below=notes, text_columns=(0,))

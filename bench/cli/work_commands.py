@@ -11,6 +11,7 @@ from ...zoo.support.errors import InputError
 from .option_groups import with_option_groups
 from .options import (
     Budget,
+    DryRun,
     Format,
     MeasureOptions,
     Seed,
@@ -32,7 +33,7 @@ def run_command(
         Option("--zoo", "--suite", metavar="NAME|FILE", help="A zoo, a suite or a TOML file."),
     ] = None,
     measuring: MeasureOptions,
-    dry_run: Annotated[bool, Option("--dry-run", help="Estimate the work, its time and its disk; do none.")] = False,
+    dry_run: DryRun = False,
     format: Format = "text",
     work: WorkOptions,
 ) -> None:
@@ -104,6 +105,7 @@ def measure_command(
     max_length: Annotated[int | None, Option(min=2, help="Cut sentences to this many tokens.")] = None,
     name: Annotated[str, Option(help="The results' folder under --out.")] = "checkpoints",
     measuring: MeasureOptions,
+    dry_run: DryRun = False,
     format: Format = "text",
     work: WorkOptions,
 ) -> None:
@@ -112,20 +114,21 @@ def measure_command(
     from ...reports.scores.zoo_scoring import scorecards
     from ...zoo.data.data_spec import DataSpec
     from ...zoo.spec import validated
-    from .printing import show
+    from .printing import estimate_table, show
 
     settings = measuring.settings(work)
     images = {"image_size": image_size, "normalize": normalize, "channels": channels}
     tables = {"label": label, "text": text, "tokenizer": tokenizer, "max_length": max_length}
     spec = validated(DataSpec, {"name": data, "test": test_data, "unlabelled": unlabelled} | images | tables)
-    outcome = bench.measure_checkpoints(
-        checkpoints, model, spec, settings, init=init, hparams=hparams, key=key, name=name
-    )
+    details = {"init": init, "hparams": hparams, "key": key, "name": name}
+    if dry_run:
+        return show([estimate_table(bench.estimate_checkpoints(checkpoints, model, spec, settings, **details))], format)
+    outcome = bench.measure_checkpoints(checkpoints, model, spec, settings, **details)
     shown = [models_table(outcome.results[0], outcome.measures)]
     if outcome.results[0].manifest["test_size"] and format not in ("csv", "json") and len(shown[0].rows) > 2:
         shown += comparison(scorecards(outcome.results, outcome.measures))
     show(shown, format)
-    _finish(outcome, work.out)
+    return _finish(outcome, work.out)
 
 
 @with_option_groups

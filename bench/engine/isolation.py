@@ -24,12 +24,6 @@ _THREAD_VARIABLES = (
     "LOKY_MAX_CPU_COUNT",
 )
 _START_SECONDS = 300
-# glibc would hand each large tensor back to the kernel and fault it in again at the next step.
-_ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "MALLOC_TOP_PAD_": str(2**24),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +65,7 @@ class Lost(NamedTuple):
 class _Worker:
     def __init__(self, job: Job, gpu: str | None) -> None:
         self.kind = job.threads, job.has_plugins
-        environment = _ALLOCATOR | dict(os.environ) | dict.fromkeys(_THREAD_VARIABLES, str(job.threads))
+        environment = dict(os.environ) | dict.fromkeys(_THREAD_VARIABLES, str(job.threads))
         environment |= {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
         # -P keeps the current folder's files from hiding libraries. In its own session, Ctrl-C does not reach it.
         command = [sys.executable, "-P", "-m", f"{__package__}.worker"]

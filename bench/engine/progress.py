@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn
 
 from ...zoo.support.names import counted
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _LOG_EVERY_SECONDS = 30
-_LONG_SECONDS = 300
+# Before this share of the work is done, the time so far is mostly the workers' start.
+_ENOUGH_TO_JUDGE = 0.02
 
 
 class Advance(Protocol):
-    def __call__(self, amount: float, now: str = "") -> None:
-        """`amount` is in models, and `now` names what starts next."""
+    def __call__(self, work: float = 1, *, finished: bool = True, now: str = "") -> None:
+        """Some `work` was done, which may have `finished` a model. `now` names what starts next."""
 
 
 def say(message: str) -> None:
@@ -30,38 +31,29 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, models: int, advice: str = "") -> Generator[Advance]:
-    """A bar with the time left on a terminal, and a line now and then in a log. A long job gets the `advice`, once."""
-    count = TextColumn("{task.completed:.0f}/{task.total} models")
+def progress_bar(title: str, models: int, work: float | None = None) -> Generator[Advance]:
+    """A bar with the time left on a terminal, and a line now and then in a log. By default, a model is 1 of `work`."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
-        count,
-        TimeRemainingColumn(),
-        TextColumn("left  {task.fields[now]}", markup=False),
+        TextColumn("{task.fields[state]}", markup=False),
     )
     start = logged = time.monotonic()
-    with Progress(
-        *columns,
-        console=_console,
-        transient=True,
-        disable=not _console.is_terminal,
-        speed_estimate_period=600,
-    ) as bar:
-        task = bar.add_task(title, total=models, now="")
+    total, work_done, models_done = work or models, 0.0, 0
+    with Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal) as bar:
+        task = bar.add_task(title, total=total, state=f"0/{models} models")
 
-        def advance(amount: float, now: str = "") -> None:
-            nonlocal logged, advice
-            bar.update(task, advance=amount, now=now)
-            if (moment := time.monotonic()) < logged + _LOG_EVERY_SECONDS:
-                return
-            logged, done = moment, bar.tasks[0].completed
-            left = max(0, (moment - start) * (models / done - 1))
-            if not _console.is_terminal:
-                say(f"{title}: {done:.0f}/{models} models, {duration(left)} left" + (f", now {now}" if now else ""))
-            if advice and left > _LONG_SECONDS:
-                say(advice)
-                advice = ""
+        def advance(work: float = 1, *, finished: bool = True, now: str = "") -> None:
+            nonlocal logged, work_done, models_done
+            moment, work_done, models_done = time.monotonic(), work_done + work, models_done + finished
+            state = f"{models_done}/{models} models"
+            if work_done > total * _ENOUGH_TO_JUDGE:
+                state += f", {duration(max(0, (moment - start) * (total / work_done - 1)))} left"
+            state += f", now {now}" if now else ""
+            bar.update(task, completed=work_done, state=state)
+            if not _console.is_terminal and moment >= logged + _LOG_EVERY_SECONDS:
+                logged = moment
+                say(f"{title}: {state}")
 
         yield advance
     say(f"{title}: {counted(models, 'model')} in {duration(time.monotonic() - start)}")

@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import BinaryIO
 
+from ...zoo.support.allocator import keep_freed_memory
 from ...zoo.support.errors import InputError, describe
 from .isolation import SpoiledProcess
 
@@ -23,6 +24,7 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue) -> None:
 
 def serve() -> None:
     gc.disable()  # until torch is imported: searching its objects for garbage takes a sixth of that time
+    keep_freed_memory()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A plugin's `print` goes to standard error, and its `input` gets nothing.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from ..cache.entries import Entry
 from ..cache.keys import columns_for
 from ..cache.ledger import Ledger
 from ..cache.store import Fact
+from ..engine.pace import Pace, pace_of, with_threads
 from ..engine.parcels import Outbox
 from ..engine.progress import say
 from ..engine.runner import Outcome, open_runner
@@ -68,6 +70,23 @@ def measure_checkpoints(
     """
     settings = settings or Settings()
     columns, plugins = columns_for(settings)
+    collection = open_checkpoints(checkpoints, model, data, settings, init=init, hparams=hparams, key=key, name=name)
+    with open_runner(collection.settings) as runner:
+        return runner.run([collection], columns, plugins)
+
+
+def open_checkpoints(
+    checkpoints: Sequence[Path | str],
+    model: str | None,
+    data: DataSpec | str,
+    settings: Settings,
+    *,
+    init: Path | str | None = None,
+    hparams: Path | str | None = None,
+    key: str | None = None,
+    name: str = "checkpoints",
+) -> "Checkpoints":
+    """Find the files, and check them against the model and the data."""
     given = [Path(one) for one in ([checkpoints] if isinstance(checkpoints, str | Path) else checkpoints)]
     initial = Path(init) if init else None
     store = Path(settings.out) / "store"
@@ -84,14 +103,11 @@ def measure_checkpoints(
             "the labels are words, but the models do not name their outputs. Write the labels as the outputs' numbers, "
             "or give `id2label` in config.json"
         )
-    collection = _Checkpoints(check_name(name), given, factory, rows, key)
+    collection = Checkpoints(check_name(name), given, factory, rows, key)
     for label, checkpoint in found.items():
         collection.add(label, checkpoint, _initial_weights(initial, label), table.get(label, {}))
-    collection.close(settings.features)
-    # A lone large model should get every core. This follows the models and not `jobs`, so values do not either.
-    threads = settings.threads or (1 if settings.scheduler else max(1, joblib.cpu_count() // len(collection.entries)))
-    with open_runner(replace(settings, threads=threads)) as runner:
-        return runner.run([collection], columns, plugins)
+    collection.close(settings)
+    return collection
 
 
 def _with_saved_tokenizer(spec: DataSpec, checkpoints: list[Checkpoint]) -> DataSpec:
@@ -112,8 +128,12 @@ def _initial_weights(init: Path | None, label: str) -> Checkpoint | None:
     return found[0]
 
 
-class _Checkpoints(Collection):
-    """A checkpoint is identified by the weights in it, so that its name and whatever else it holds do not matter."""
+class Checkpoints(Collection):
+    """A checkpoint is identified by the weights in it, so that its name and whatever else it holds do not matter.
+
+    Attributes:
+        settings: those that it was closed with, and the number of threads that suits it.
+    """
 
     def __init__(
         self, name: str, given: list[Path], factory: Factory | None, data: CheckpointData, key: str | None
@@ -196,7 +216,7 @@ class _Checkpoints(Collection):
             self._digests[key] = files, digest_of(state)
         return self._digests[key]
 
-    def close(self, features: str | None) -> None:
+    def close(self, settings: Settings) -> None:
         """Check the data against the first model. If no file fits, the call is wrong."""
         if not self._saved or self._example is None:
             raise InputError(next(iter(self._makings.values()))["reason"])
@@ -204,11 +224,14 @@ class _Checkpoints(Collection):
         data.check_unlabelled_rows()
         with isolated(0, "check"), suppress(NotApplicable, Undefined):
             network = Network(
-                self._example, data.sample, Context(features=features, device="cpu", packing=data.packing)
+                self._example, data.sample, Context(features=settings.features, device="cpu", packing=data.packing)
             )
             check_inputs(network, data.sample.x, bytes_are_meant=data.spec.normalize == "bytes")
             data.check_test_rows(network)
-        self._templates, self._example = {}, None
+        self._templates = {}
+        # A lone large model should get every core. This follows the models and not `jobs`, so values do not either.
+        shared_out = 1 if settings.scheduler else max(1, joblib.cpu_count() // len(self.entries))
+        self.settings = replace(settings, threads=settings.threads or shared_out)
         self.entries = [replace(entry, rows=data.identities) for entry in self.entries]
         self.manifest = {
             "zoo": self._name,
@@ -225,6 +248,20 @@ class _Checkpoints(Collection):
         for model in new:
             ledger.record(model).add("model", self._makings[model])
         return len(new)
+
+    def pace(self, entry: Entry) -> Pace:
+        return self._pace_of_first
+
+    @cached_property
+    def _pace_of_first(self) -> Pace:
+        context = Context(device=self.settings.timed_device, packing=self._data.packing)
+        module, self._example = self._example, None
+        with with_threads(self.settings.threads or 1):
+            return pace_of(module, self._data.sample, context)
+
+    def size(self, entry: Entry, part: str) -> int:
+        rows = self._data.parts[part]
+        return len(rows) if isinstance(rows, Rows) else self._data.sample.size
 
     def loader(self, entry: Entry, ledger: Ledger, outbox: Outbox) -> tuple[Loader, dict[str, Path]]:
         return self._saved[entry.id], self._saved[entry.id].parcels

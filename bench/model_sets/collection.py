@@ -11,6 +11,7 @@ from ..cache.company import Company
 from ..cache.entries import Entry
 from ..cache.ledger import Ledger
 from ..cache.store import Fact
+from ..engine.pace import Pace
 from ..engine.parcels import Outbox, Parcels
 from ..engine.tasks import Loader
 
@@ -60,6 +61,22 @@ class Collection(ABC):
     def needs_training(self, entry: Entry, ledger: Ledger) -> bool:
         """Whether the model is new, or its file is gone or damaged."""
         return False
+
+    def needs_fitting(self, entry: Entry, ledger: Ledger) -> bool:
+        """Like `needs_training`, but also for a classifier that is fitted again whenever it is measured."""
+        return False
+
+    def training_seconds(self, entry: Entry) -> float:
+        """Roughly."""
+        return 0.0
+
+    @abstractmethod
+    def pace(self, entry: Entry) -> Pace:
+        """How fast the model is, or one like it."""
+
+    @abstractmethod
+    def size(self, entry: Entry, part: str) -> int:
+        """The number of rows in one part of the data."""
 
     def trainings(self, entries: list[Entry], device: str, outbox: Outbox) -> Iterator[TrainingTask]:
         """Tasks that make these models, and perhaps others."""

@@ -20,6 +20,7 @@ from ..cache.keys import columns_for
 from ..cache.ledger import Ledger
 from ..cache.records import Record
 from ..cache.store import Store, content_hash
+from ..engine.pace import Pace, pace_of_group, training_seconds, with_threads
 from ..engine.parcels import Outbox, Parcels, unpack
 from ..engine.progress import say
 from ..engine.runner import OnResults, Outcome, open_runner
@@ -68,6 +69,7 @@ class ZooCollection(Collection):
         self._store = Store(settings.out)
         self._may_hold_format_1 = self._store.may_hold_format_1 and format_1.recipes_are_unchanged()
         self.members = {self._id_of(group, member): (group, member) for group in zoo.groups for member in group.members}
+        self._paces: dict[str, Pace] = {}
         axes = list(spec.axes)
         if any(configuration.keep_epochs for configuration in spec.configurations):
             axes.append("epoch")
@@ -159,6 +161,26 @@ class ZooCollection(Collection):
     def needs_training(self, entry: Entry, ledger: Ledger) -> bool:
         is_stored = self._group(entry).blueprint.is_stored
         return is_stored and ledger.store.model(entry.id, ledger.record(entry.id).weights) is None
+
+    def needs_fitting(self, entry: Entry, ledger: Ledger) -> bool:
+        return not self._group(entry).blueprint.is_stored or self.needs_training(entry, ledger)
+
+    def training_seconds(self, entry: Entry) -> float:
+        group = self._group(entry)
+        return training_seconds(group, self.size(entry, "train"), self.pace(entry)) / len(group.members)
+
+    def pace(self, entry: Entry) -> Pace:
+        group = self._group(entry)
+        factory, arguments = group.configuration.factory, group.configuration.arguments
+        # Timing every setting of a forest would take as long as fitting them.
+        kind = repr((factory.identity, arguments if group.is_network else arguments.get("n_estimators")))
+        if kind not in self._paces:
+            with with_threads(self._settings.threads or 1):
+                self._paces[kind] = pace_of_group(group, self.zoo.split_of(group).train, self._settings.timed_device)
+        return self._paces[kind]
+
+    def size(self, entry: Entry, part: str) -> int:
+        return len(self.zoo.split_of(self._group(entry)).parts[part])
 
     def trainings(self, entries: list[Entry], device: str, outbox: Outbox) -> Iterator[TrainingTask]:
         by_member = {self.members[entry.id][1].id: entry for entry in self.entries}

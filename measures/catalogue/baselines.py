@@ -1,7 +1,8 @@
 """Baselines: what a measure has to beat to be worth computing."""
 
+import math
+
 import torch
-import torch.nn.functional as F
 
 from ...zoo.seeding import generator_for
 from .. import Boosting, Estimate, Model, Network, NotApplicable, Trees, measure
@@ -34,8 +35,12 @@ def training_loss(model: Model) -> Estimate:
     A tree can give the true class no probability at all, so probabilities are floored at 1e-12.
     """
     if isinstance(model, Network):
-        return model.mean(F.cross_entropy(model.logits.double(), model.y, reduction="none"))
-    return model.mean(-model.probabilities.gather(1, model.y[:, None]).clamp_min(1e-12).log())
+        losses = -model.logits.double().log_softmax(1)
+    else:
+        losses = -model.probabilities.clamp_min(1e-12).log()
+    # A few mistakes can hold most of the loss. One costs about what the second most likely class would.
+    mistake = float(losses.kthvalue(min(2, losses.shape[1])).values.median())
+    return model.mean(losses.gather(1, model.y[:, None])[:, 0], rare=mistake)
 
 
 @measure(direction=-1)
@@ -61,7 +66,7 @@ def output_entropy(model: Model) -> Estimate:
 
     Jiang et al. 2019 use its negative, so the direction is down.
     """
-    return model.mean(torch.special.entr(model.probabilities.double()).sum(1))
+    return model.mean(torch.special.entr(model.probabilities.double()).sum(1), rare=math.log(2))
 
 
 @measure(title="Random noise")

@@ -5,17 +5,18 @@ to it from a sample, which needs four rows of each class in it.
 """
 
 import math
+import operator
 
 import torch
 from torch import Tensor
 
-from .. import Count, Estimate, Network, RowCount, measure, propagate, shared
+from .. import Count, Estimate, Network, Precision, RowCount, measure, propagate, shared
 from ..estimators.features.clusters import (
     Clusters,
     classifier_rows,
     cluster_statistic,
     clusters_of,
-    nearest_means,
+    share_nearer_another_mean,
     within_variance,
 )
 from ..estimators.numerics.sampling_error import root
@@ -91,16 +92,15 @@ def _mismatch(first: Tensor, second: Tensor) -> Tensor:
 def nc4(model: Network) -> Estimate:
     """The share of training examples on which the network disagrees with the nearest class mean.
 
-    Distances are Euclidean, between features (Papyan et al. 2020). If the rows held are a sample, the
-    standard error leaves out the noise in the means, which matters below about 100 rows a class.
+    Distances are Euclidean, between features (Papyan et al. 2020).
     """
-    return model.mean(nearest_means(model) != model.predictions)
+    return share_nearer_another_mean(model, model.predictions)
 
 
 @measure(title="Nearest-mean error")
 def nearest_mean_error(model: Network) -> Estimate:
     """The training error of the rule that picks the class whose mean features are nearest."""
-    return model.mean(nearest_means(model) != model.y)
+    return share_nearer_another_mean(model, model.y)
 
 
 @shared
@@ -110,7 +110,9 @@ def _crowding(model: Network) -> Estimate:
 
 
 @measure
-def geometric_collapse(model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8) -> Estimate:
+def geometric_collapse(
+    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
+) -> Estimate:
     """Embedding geometric complexity over the squared distances between class means.
 
     GC / (k − 1) × Σ_{i<j} 1/d²ᵢⱼ (Munn et al. 2024, arXiv 2405.15706). If the classes are of equal size and
@@ -118,12 +120,13 @@ def geometric_collapse(model: Network, rows: RowCount = 1024, method: Method = "
     are those of `geometric_complexity_embedding`.
     """
     crowding = _crowding(model)
-    return propagate(lambda a, b: a * b, crowding, geometric_complexity_embedding(model, rows, method, probes))
+    complexity = geometric_complexity_embedding(model, rows, method, probes, precision)
+    return propagate(operator.mul, crowding, complexity)
 
 
 @measure
 def geometric_collapse_bound(
-    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8
+    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:
     """The bound that geometric collapse puts on the error of the nearest-mean rule, up to a constant.
 
@@ -131,6 +134,6 @@ def geometric_collapse_bound(
     is a score and no true bound: the unknown Poincaré constant is taken as 1, and the term for the error of
     the empirical GC, which needs a Lipschitz constant, is left out.
     """
-    collapse = geometric_collapse(model, rows, method, probes)
+    collapse = geometric_collapse(model, rows, method, probes, precision)
     k, p = clusters_of(model).means.shape
     return propagate(lambda value: 16 * (1 / p + k / model.size) * (k - 1) * value, collapse)

@@ -4,9 +4,10 @@ import math
 
 import torch
 
-from .. import Count, Estimate, Network, mean_of, measure
+from .. import Count, Estimate, Network, measure
 from ..estimators.curvature.langevin import loss_rises, require_settled
 from ..estimators.curvature.last_layer import head_inputs, head_weight, kronecker_spectrum
+from ..estimators.numerics.sampling_error import mean_of_few
 
 
 @measure
@@ -55,4 +56,4 @@ def local_learning_coefficient(
         rises = torch.stack([*chain])[steps // 2 :]
         require_settled(rises, model.classes)
         means.append(weight * rises.mean())
-    return mean_of(torch.stack(means))
+    return mean_of_few(torch.stack(means))

@@ -6,61 +6,66 @@ import torch
 from torch import Tensor
 
 from ...zoo.support.errors import InputError
-from .. import Budget, Count, Estimate, Network, RowCount, Undefined, measure
+from .. import Budget, Count, Estimate, Network, Precision, RowCount, Undefined, measure
 from ..estimators.features.feature_spectrum import spectrum_without
 from ..estimators.numerics.sampling_error import extrapolated, noisy_mean
-from ..estimators.sensitivity.jacobians import Method, singular_values, squared_norms
+from ..estimators.sensitivity.jacobians import Method, jacobian_ranks, squared_norms
 from ..estimators.sensitivity.kink_density import kink_density
 
 
 @measure
-def geometric_complexity(model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8) -> Estimate:
+def geometric_complexity(
+    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
+) -> Estimate:
     """Mean squared Frobenius norm of the logits' Jacobian with respect to the input.
 
     GC = mean ‖∂f/∂x‖²_F over `rows` training examples (Dherin et al. 2022, arXiv 2209.13083).
 
     `method="exact"` takes a backward pass for each output. `"probes"` takes `probes` passes, each for a
-    random group of outputs with random signs, and is unbiased. `"auto"` is exact for up to 16 outputs.
+    random group of outputs with random signs, and is unbiased. `"auto"` is exact for up to 16 outputs, except
+    that a large network gets three probes and stops at `precision`.
     """
-    norms = squared_norms(model, "logits", rows, method, probes)
-    return noisy_mean(norms.values, norms.variances, model.unseen(len(norms.values)))
+    return squared_norms(model, "logits", rows, method, probes, precision).mean(model)
 
 
 @measure(title="Geometric complexity of the features")
 def geometric_complexity_embedding(
-    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8
+    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:
     """Mean squared Frobenius norm of the features' Jacobian with respect to the input.
 
     The embedding GC of Munn et al. 2024 (arXiv 2405.15706). The options are those of `geometric_complexity`.
     """
-    norms = squared_norms(model, "features", rows, method, probes)
-    return noisy_mean(norms.values, norms.variances, model.unseen(len(norms.values)))
+    return squared_norms(model, "features", rows, method, probes, precision).mean(model)
 
 
 @measure
-def total_variation(model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8) -> Estimate:
+def total_variation(
+    model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
+) -> Estimate:
     """Mean Frobenius norm of the logits' Jacobian with respect to the input.
 
     TV = mean ‖∂f/∂x‖_F (Patel and Montúfar 2025, arXiv 2412.18283). The options are those of
     `geometric_complexity`. The root of a probed square is too small on average, which is corrected to second
     order.
     """
-    squares, variances = squared_norms(model, "logits", rows, method, probes)
+    squares, variances = squared_norms(model, "logits", rows, method, probes, precision)
     relative = torch.where(squares > 0, variances / squares.square(), 0)
     norms = squares.sqrt() * (1 + relative / 8)
     return noisy_mean(norms, squares * relative / 4, model.unseen(len(norms)))
 
 
 @measure
-def local_rank(model: Network, rows: Annotated[int, Budget(4)] = 128, threshold: float = 0.01) -> Estimate:
+def local_rank(
+    model: Network, rows: Annotated[int, Budget(4)] = 128, threshold: float = 0.01, precision: Precision = 0.02
+) -> Estimate:
     """Mean number of input directions that move the features.
 
     The count of singular values of ∂features/∂x above `threshold`, averaged over `rows` training examples
     (Patel and Montúfar 2025, arXiv 2412.18283). The threshold is absolute, so rescaling the features moves
     the count. An example costs a backward pass for each feature, hence the few rows.
     """
-    return model.mean((singular_values(model, rows) > threshold).sum(1))
+    return model.mean(jacobian_ranks(model, rows, threshold, precision))
 
 
 @measure
@@ -70,6 +75,7 @@ def local_complexity(
     draws: Annotated[int, Budget(64)] = 2048,
     sigma: float = 0.01,
     weight_noise: float = 0.0,
+    precision: Precision = 0.02,
 ) -> Estimate:
     """The density of ReLU kinks around the training data.
 
@@ -85,7 +91,7 @@ def local_complexity(
     """
     if not sigma:
         raise InputError("local_complexity.sigma must be positive")
-    return kink_density(model, rows, draws, sigma, weight_noise)
+    return kink_density(model, rows=rows, draws=draws, sigma=sigma, weight_noise=weight_noise, precision=precision)
 
 
 @measure

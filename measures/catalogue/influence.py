@@ -2,11 +2,12 @@
 
 import torch
 
-from .. import Count, Estimate, Network, RowCount, Undefined, mean_of, measure, propagate
+from .. import Count, Estimate, Network, Precision, RowCount, Undefined, measure, propagate
 from ..estimators.curvature.importance import hard_rows
 from ..estimators.curvature.last_layer import kronecker_spectrum
 from ..estimators.curvature.objective import Objective, cross_entropy, derivatives, flatten, logit_gradients
-from ..estimators.curvature.row_gradients import squared_gradient_norms
+from ..estimators.curvature.row_gradients import mean_squared_gradient
+from ..estimators.numerics.sampling_error import mean_of_few
 
 
 @measure(title="Approximate leave-one-out")
@@ -26,17 +27,15 @@ def approximate_leave_one_out(model: Network, prior: float = 1.0) -> float:
 
 
 @measure(direction=-1)
-def gradient_coherence(model: Network, rows: RowCount = 1024) -> Estimate:
+def gradient_coherence(model: Network, rows: RowCount = 1024, precision: Precision = 0.02) -> Estimate:
     """The number of examples that one example's gradient helps: m ‖∇L‖² over the mean of ‖∇ℓᵢ‖².
 
     It is 1 for orthogonal gradients and m for equal ones (Chatterjee and Zielinski 2020, arXiv 2008.01217). ∇L is
     over the whole training set, in the model's own parameters. `rows` are sampled as in `gradient_noise`.
     """
     model.require_all_rows()
-    _, mean_gradient = Objective(model, hard_rows(model, len(model.x))).losses_and_gradient()
-    objective = Objective(model, chosen := hard_rows(model, rows, power=2))
-    errors = logit_gradients(model.logits[chosen.index], model.y[chosen.index])
-    mean_square = chosen.mean(squared_gradient_norms(objective, errors[None]))
+    _, mean_gradient = Objective(model).losses_and_gradient(hard_rows(model, len(model.x)))
+    mean_square, _ = mean_squared_gradient(model, rows, precision)
     if not mean_square.value > 0:
         raise Undefined("every example's gradient is 0")
     return propagate(lambda square: model.size * float(mean_gradient.double().square().sum()) / square, mean_square)
@@ -49,7 +48,7 @@ def gradient_disparity(model: Network, pairs: Count = 12, batch: int = 128) -> E
     Each batch's mean loss is first divided by the standard deviation of its losses (Forouzesh and Thiran 2021,
     arXiv 2107.06665). A `batch` is at most half the training set.
     """
-    objective, size = Objective(model, hard_rows(model, len(model.x))), min(batch, len(model.x) // 2)
+    objective, size = Objective(model), min(batch, len(model.x) // 2)
     losses = cross_entropy(model.logits, model.y)
 
     def gradient_of(index: torch.Tensor) -> torch.Tensor:
@@ -65,7 +64,7 @@ def gradient_disparity(model: Network, pairs: Count = 12, batch: int = 128) -> E
     for _ in range(pairs):
         order = torch.randperm(len(model.x), generator=model.generator).to(model.device)
         distances.append((gradient_of(order[:size]) - gradient_of(order[size : 2 * size])).norm())
-    return mean_of(torch.stack(distances))
+    return mean_of_few(torch.stack(distances))
 
 
 @measure(needs="losses")

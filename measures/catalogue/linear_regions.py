@@ -1,15 +1,14 @@
 """Linear regions: how densely the units of a network switch, between and around training points."""
 
-import torch
-
-from .. import Count, Estimate, Network, NotApplicable, mean_of, measure
-from ..estimators.regions.spans import training_spans
+from .. import Count, Estimate, Network, NotApplicable, Precision, measure
+from ..estimators.numerics.stopping import in_rounds, until_precise
+from ..estimators.regions.spans import mean_over_spans, training_spans
 from ..estimators.regions.switch_counts import switches_along, units_crossing
 from ..estimators.regions.switches import piecewise_linear_units, unit_counts
 
 
 @measure
-def linear_regions(model: Network, lines: Count = 100, points: int = 68) -> Estimate:
+def linear_regions(model: Network, lines: Count = 100, points: int = 68, precision: Precision = 0.02) -> Estimate:
     """Mean number of linear pieces of the network on the segment between two training points.
 
     1 + the number of changes in the activation pattern (Hanin and Rolnick 2019), on the first `lines`
@@ -19,13 +18,14 @@ def linear_regions(model: Network, lines: Count = 100, points: int = 68) -> Esti
     between two of them. Only a unit that switches twice there is miscounted.
     """
     piecewise_linear_units(model)
-    counts = [switches_along(model, segments, points) for segments in training_spans(model, lines, 2)]
-    return mean_of(1 + torch.cat(counts))
+    rounds = in_rounds(model, training_spans(model, lines, 2), 8)
+    counts = (1 + switches_along(model, segments, points) for segments in rounds)
+    return mean_over_spans(model, until_precise(model, counts, precision, least=20), 2)
 
 
 @measure(title="Cross-polytope crossings")
 def cross_polytope_crossings(
-    model: Network, polytopes: Count = 256, directions: int = 20, radius: float = 0.005
+    model: Network, polytopes: Count = 256, directions: int = 20, radius: float = 0.005, precision: Precision = 0.02
 ) -> Estimate:
     """Mean number of units whose pre-activation changes sign across a small cross-polytope.
 
@@ -37,5 +37,6 @@ def cross_polytope_crossings(
     """
     if not any(step.kind == "activation" for step in unit_counts(model)):
         raise NotApplicable("the model has no activation function")
-    centres = training_spans(model, polytopes, 1)
-    return mean_of(torch.cat([units_crossing(model, chunk, directions, radius) for chunk in centres]))
+    rounds = in_rounds(model, training_spans(model, polytopes, 1), 16)
+    counts = (units_crossing(model, centres, directions, radius) for centres in rounds)
+    return mean_over_spans(model, until_precise(model, counts, precision, least=48), 1)

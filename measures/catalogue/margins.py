@@ -10,6 +10,7 @@ from ...zoo.support.errors import InputError
 from .. import Budget, Count, Estimate, Model, Network, RowCount, Step, Undefined, mean_of, measure, propagate, shared
 from ..estimators.features.clusters import Clusters, cluster_statistic
 from ..estimators.numerics.quantiles import gamma, quantile
+from ..estimators.numerics.rough_passes import predicted_labels
 from ..estimators.sensitivity.hidden import activation_at, boundary_distances, constrained_distances
 from ..estimators.sensitivity.k_variance import weighted_k_variance
 from ..estimators.votes.midpoints import midpoint_accuracy
@@ -62,12 +63,15 @@ def gi_score(model: Model, pairs: Count = 1000, steps: int = 10) -> Estimate:
     second = first.clone()
     while (alike := y[first] == y[second]).any():
         second[alike] = torch.randint(len(y), (int(alike.sum()),), generator=model.generator)
-    shares, scores = (torch.arange(steps, dtype=torch.float64) + 0.5) / (2 * steps), []
-    for rows in model.batches(torch.arange(pairs)):
-        own, other = model.points[first[rows]], model.points[second[rows]]
-        wrong = [model.predict(own.lerp(other, share)).cpu() != y[first[rows]] for share in shares.tolist()]
-        scores.append((0.5 - shares) @ torch.stack(wrong).double() / (0.5 - shares).sum())
-    return mean_of(torch.cat(scores))
+    shares = (torch.arange(steps, dtype=torch.float64) + 0.5) / (2 * steps)
+    points, ends = model.points, torch.stack([first, second]).to(model.x.device)
+
+    def is_lost_at(share: float) -> Tensor:
+        labels = predicted_labels(model, lambda some: points[ends[0, some]].lerp(points[ends[1, some]], share), pairs)
+        return labels.cpu() != y[first]
+
+    lost = torch.stack([is_lost_at(share) for share in shares.tolist()])
+    return mean_of((0.5 - shares) @ lost.double() / (0.5 - shares).sum())
 
 
 @measure(direction=-1, title="Hidden-layer margin")

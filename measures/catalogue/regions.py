@@ -4,10 +4,11 @@ from typing import Annotated
 
 import torch
 
-from .. import Budget, Count, Estimate, Model, Network, NotApplicable, Trees, Undefined, mean_of, measure
+from .. import Budget, Count, Estimate, Model, Network, NotApplicable, Precision, Trees, Undefined, measure, shared
+from ..estimators.numerics.stopping import in_rounds, until_precise
 from ..estimators.regions.labelling import plane_regions, segment_regions, simplex_regions
 from ..estimators.regions.network_sweep import network_regions
-from ..estimators.regions.spans import hull_segments, rays, training_spans
+from ..estimators.regions.spans import hull_segments, mean_over_spans, rays, training_spans
 from ..estimators.regions.switches import piecewise_linear_units
 from ..estimators.regions.tree_sweep import tree_regions
 
@@ -18,7 +19,9 @@ _EFFORT = 250_000_000
 
 
 @measure
-def region_count(model: Model, lines: Count = 1000, points: int = 200, adaptive: bool = True) -> Estimate:
+def region_count(
+    model: Model, lines: Count = 1000, points: int = 200, adaptive: bool = True, precision: Precision = 0.015
+) -> Estimate:
     """Mean number of same-label regions on the segment between two training points.
 
     On each of `lines` segments between distinct training examples, 1 + the number of label changes over
@@ -28,7 +31,9 @@ def region_count(model: Model, lines: Count = 1000, points: int = 200, adaptive:
     can miss a narrow region: on under 1% of lines, for the trained networks tried. Other models always
     get the full grid's count, and so do networks that are tiny or have fewer than 16 inputs.
     """
-    return mean_of(segment_regions(model, training_spans(model, lines, 2), points, adaptive))
+    rounds = in_rounds(model, training_spans(model, lines, 2), 128)
+    counts = (segment_regions(model, [segments], points, adaptive) for segments in rounds)
+    return mean_over_spans(model, until_precise(model, counts, precision, least=200), 2)
 
 
 @measure(title="Exact region count")
@@ -47,12 +52,13 @@ def region_count_exact(
     if isinstance(model, Trees):
         if not model.splits_its_inputs:
             raise NotApplicable("the trees are behind a pipeline's steps, which may bend a segment")
-        return mean_of(torch.cat([tree_regions(model, part) for part in training_spans(model, lines, 2)]))
+        counts = [tree_regions(model, part) for part in training_spans(model, lines, 2)]
+        return mean_over_spans(model, torch.cat(counts), 2)
     cost = max(1, sum(piecewise_linear_units(model).values())) * model.folded.total_values
     if effort < (least := min(lines, 4) * cost):
         raise Undefined(f"the network has too many kinks to follow: it needs an effort of {least} or more")
     segments = training_spans(model, min(lines, effort // cost), 2)
-    return mean_of(torch.cat([network_regions(model, part) for part in segments]))
+    return mean_over_spans(model, torch.cat([network_regions(model, part) for part in segments]), 2)
 
 
 @measure(title="Region count, random directions")
@@ -64,7 +70,7 @@ def region_count_random_direction(
     Each is `length` times as long as the distance from its start to another random training point, so the
     count does not depend on the inputs' units. The other options are those of `region_count`.
     """
-    return mean_of(segment_regions(model, rays(model, lines, length), points, adaptive))
+    return mean_over_spans(model, segment_regions(model, rays(model, lines, length), points, adaptive), 2)
 
 
 @measure(title="Region count, convex hull")
@@ -76,12 +82,14 @@ def region_count_hull(
     Each end is uniform on the simplex of `corners` random training points. A mixture of the whole set would
     put every end next to the mean. The other options are those of `region_count`.
     """
-    return mean_of(segment_regions(model, hull_segments(model, lines, corners), points, adaptive))
+    counts = segment_regions(model, hull_segments(model, lines, corners), points, adaptive)
+    return mean_over_spans(model, counts, 2 * corners)
 
 
+@shared
 def _on_simplices(model: Model, dimensions: int, simplices: int, points: int) -> Estimate:
     spans = training_spans(model, simplices, dimensions + 1)
-    return mean_of(simplex_regions(model, spans, dimensions, points))
+    return mean_over_spans(model, simplex_regions(model, spans, dimensions, points), dimensions + 1)
 
 
 @measure(title="Region count, 2-D")
@@ -126,4 +134,4 @@ def fragmentation(
     every side, and labelled on a `points` × `points` grid with 8 neighbours (Somepalli et al. 2022). The
     three examples are distinct, and of any classes. `adaptive` is as in `region_count`.
     """
-    return mean_of(plane_regions(model, training_spans(model, planes, 3), points, border, adaptive))
+    return mean_over_spans(model, plane_regions(model, training_spans(model, planes, 3), points, border, adaptive), 3)

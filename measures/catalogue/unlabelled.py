@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import Count, Estimate, Model, Network, RowCount, Undefined, mean_of, measure, propagate
 from ..estimators.curvature.inconsistency import divergence, largest_divergences
+from ..estimators.numerics.sampling_error import mean_of_few
 from ..views.extras import top_two_margins
 
 
@@ -123,4 +124,4 @@ def local_inconsistency(
     a random direction, and turns to the divergence's gradient `steps` times. The value is the mean of `searches`
     of them, each on `rows` random inputs, so it is a lower bound for those rows.
     """
-    return mean_of(largest_divergences(model, rows, searches, radius, steps))
+    return mean_of_few(largest_divergences(model, rows, searches, radius, steps))

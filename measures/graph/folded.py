@@ -40,6 +40,7 @@ class Folded:
         tensors: the folded weights and biases, a tied one listed once.
         peak_values: the size of the largest activation for one example.
         total_values: the size of all activations for one example, which a backward pass keeps.
+        multiplications: by the layers' weights, for one example.
     """
 
     def __init__(
@@ -90,10 +91,9 @@ class Folded:
         self.parameter_count = traced.parameter_count if is_all_seen else sum(p.numel() for p in module.parameters())
         sizes = [example[0].numel()] + [call.shape.numel() // len(example) for call in calls]
         self.peak_values, self.total_values = max(sizes), sum(sizes)
-        self._channels_last = [
-            t.contiguous(memory_format=torch.channels_last) if t.ndim == 4 and not t.requires_grad else t
-            for t in self.tensors
-        ]
+        self.multiplications = sum(_multiplications(call, self.structure.steps.get(call.key)) for call in calls)
+        self.multiplications //= len(example)
+        self._channels_last = [tensor if tensor.requires_grad else in_fast_layout(tensor) for tensor in self.tensors]
 
     def _calls_to_logits(self, traced: Trace) -> tuple[list[Call], Call | None]:
         """And the call that reads the logits, if they are not the output."""
@@ -133,6 +133,12 @@ class Folded:
         """One pass over one batch; `tensors` stands in for `self.tensors`."""
         return self._run(x, _Replay(self, self._channels_last if tensors is None else tensors, around))
 
+    def peek(self, x: Tensor, see: Callable[[Step, Tensor], object]) -> Tensor:
+        """One pass that shows `see` each step's input, which it may not keep. That spares the copies of `around`."""
+        replay = _Replay(self, self._channels_last, None)
+        replay.see = see
+        return self._run(x, replay)
+
     def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """One pass that also keeps what the readout read. It is cheaper than watching every step with `around`."""
         replay = _Replay(self, self._channels_last, None, keeps_features=True)
@@ -165,6 +171,17 @@ class Folded:
         if any(replay.counts[name] != last for name, last in self.last_position.items()):
             raise NotApplicable("the model runs different layers for different inputs")
         return self._as_logits(output if replay.logits is None else replay.logits, len(x))
+
+
+def in_fast_layout(tensor: Tensor) -> Tensor:
+    """A kernel that has its channels last is not reordered at every pass."""
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def _multiplications(call: Call, step: Step | None) -> int:
+    if step is None or step.kind == "folded":
+        return 0
+    return call.shape.numel() * sum(layer.weight.shape[1:].numel() for layer in step.layers if not layer.is_embedding)
 
 
 def _memory(tensor: Tensor) -> tuple[Any, ...]:
@@ -202,6 +219,7 @@ class _Replay(TorchFunctionMode):
         self.features: list[Tensor] = []
         self.embedded: Tensor | None = None
         self.only_embeds = False
+        self.see: Callable[[Step, Tensor], object] | None = None
         self.merged_outputs: dict[CallKey, Tensor] = {}
         self.tensors = dict(zip(map(id, folded.tensors), tensors, strict=True))
         self.counts = dict.fromkeys(folded.last_position, -1)
@@ -247,6 +265,8 @@ class _Replay(TorchFunctionMode):
             return x
         if self.embedded is not None and self.folded.sequences and step.layers == (self.folded.sequences.layer,):
             return self.embedded.clone()
+        if self.see:
+            self.see(step, x)
         if step.kind == "layer":
             run = self._layer(step.layers[0])
         elif step.operation == "relu" and not step.in_place:
@@ -279,11 +299,15 @@ class _Replay(TorchFunctionMode):
 
     def _layer(self, layer: Layer) -> Callable[[Tensor], Tensor]:
         weight, bias = self._weight_and_bias(layer)
+        if layer.is_embedding:
+            return lambda tokens: layer.apply(tokens, weight, bias)
+        # Each layer works in the precision of the weights that it was given.
         if layer.kind != "convolution":
-            return lambda x: layer.apply(x, weight, bias)
+            return lambda x: layer.apply(x.to(weight.dtype), weight, bias)
         stride, padding, dilation, groups = (layer.geometry[k] for k in ("stride", "padding", "dilation", "groups"))
 
         def convolution(x: Tensor) -> Tensor:
+            x = x.to(weight.dtype)
             if x.requires_grad and not weight.requires_grad and is_thin(x, weight, padding, groups):
                 return convolve_patches(x, weight, bias, stride, padding, dilation)
             return convolve(x, weight, bias, stride, padding, dilation, groups)

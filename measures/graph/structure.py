@@ -26,6 +26,7 @@ _SMOOTH = (
     "hardswish",
     "hardsigmoid",
 )
+_RECTIFIERS_BY_HAND = ("clamp", "clamp_min", "clip", "maximum", "max", "abs", "gt", "ge", "lt", "le")
 _NORMS = ("layer_norm", "group_norm", "instance_norm", "rms_norm")
 _PRODUCTS = (
     "einsum",
@@ -103,7 +104,7 @@ class Structure:
     blocked: list[str] = field(default_factory=list)
     """Operations under `no_grad` or activation checkpointing, or that detach their input."""
     unwatched: list[str] = field(default_factory=list)
-    """Places that may hold activations which are no steps: compiled code and custom autograd functions."""
+    """Places that may hold activations which are no steps: compiled code, custom functions and hand-written ones."""
     readout: Readout | str = "the model has no linear layer to read features from"
     """Or the reason why there is none."""
     merges: dict[CallKey, Layer] = field(default_factory=dict)
@@ -148,6 +149,8 @@ def structure_of(calls: list[Call], survey: Survey, merged: Mapping[CallKey, Lay
             steps = {call: Step("attention", call.module, call.operation, projections_of(call))}
         elif call.operation in _KINKED + _SMOOTH or "max_pool" in call.operation:
             steps = {call: _nonlinearity(call)}
+        elif _rectifies_a_layer(call, found) and last_weighted and last_weighted.key not in found.steps:
+            found.unwatched.append(str(call))
         origin = tuple(_storage(tensor) for member in steps for tensor in member.constants)
         origin += tuple(gain for member in steps if isinstance(gain := gain_of(member), int | float))
         for member, step in steps.items():
@@ -158,6 +161,14 @@ def structure_of(calls: list[Call], survey: Survey, merged: Mapping[CallKey, Lay
     if last_weighted:
         found.readout = _readout(calls, last_weighted, survey, found)
     return found
+
+
+def _rectifies_a_layer(call: Call, found: Structure) -> bool:
+    """Whether it may be an activation that is written by hand, as `x.clamp(min=0)` and `x * (x > 0)` are."""
+    if call.operation not in _RECTIFIERS_BY_HAND or call.shape != call.input.shape:
+        return False
+    source = found.steps.get(call.sources[0].key)
+    return source is not None and source.kind in ("layer", "folded")
 
 
 def _note_what_is_hidden(calls: list[Call], survey: Survey, found: Structure) -> None:

@@ -67,6 +67,11 @@ class Model:
         raise NotImplementedError
 
     @property
+    def is_large(self) -> bool:
+        """Whether a pass costs so much, about 8 million multiplications a row, that samples are worth saving."""
+        return False
+
+    @property
     def fingerprint(self) -> str:
         """A digest of the trained parameters."""
         raise NotImplementedError
@@ -198,10 +203,11 @@ class Model:
         Every measure gets the same subset, and a smaller one is the start of a larger one.
         """
         held = len(self._sample.y)
-        return torch.arange(held) if rows >= held else self._row_order()[:rows]
+        return torch.arange(held) if rows >= held else self.row_order()[:rows]
 
     @shared
-    def _row_order(self) -> Tensor:
+    def row_order(self) -> Tensor:
+        """The indices of all rows held, in the random order that `sample` takes them in."""
         return torch.randperm(len(self._sample.y), generator=self.generator)
 
     def unseen(self, rows: int) -> float:
@@ -213,9 +219,16 @@ class Model:
         if len(self.x) < self.size:
             raise Undefined(f"it needs all {self.size} training rows, but only {len(self.x)} were sampled")
 
-    def mean(self, values: Tensor) -> Estimate:
-        """The training-set mean of a quantity, from its exact `values` on distinct examples."""
+    def mean(self, values: Tensor, rare: float | None = None) -> Estimate:
+        """The training-set mean of a quantity, from its exact `values` on distinct examples.
+
+        If a few examples can outweigh the rest, `rare` is the value of one. A sample may well hold none, so its
+        error allows for one more.
+        """
         unseen = self.unseen(len(values))
+        if rare is not None:
+            padded = torch.cat([values.double(), values.new_full((1,), rare, dtype=torch.float64)])
+            return Estimate(float(values.double().mean()), mean_of(padded, unseen).stderr)
         if values.dtype != torch.bool:
             return mean_of(values, unseen)
         # Agresti and Coull's error for a share, which is not 0 when the sample happens to hold no case.
@@ -239,8 +252,14 @@ class Model:
 
 def mean_of(draws: Tensor, unseen: float = 1.0) -> Estimate:
     """The mean of independent draws; `unseen` is the finite-population correction."""
-    draws = draws.double()
-    return Estimate(float(draws.mean()), math.sqrt(float(draws.var()) / len(draws) * unseen) if unseen else 0.0)
+    mean = float(draws.double().mean())
+    if not unseen:
+        return Estimate(mean)
+    variance = float(draws.double().var())
+    if not draws.is_floating_point():
+        # Counts may all be equal by chance, so their spread is at least that of one count being off by one.
+        variance = max(variance, 1 / len(draws))
+    return Estimate(mean, math.sqrt(variance / len(draws) * unseen))
 
 
 def finite(values: Tensor, what: str) -> Tensor:

@@ -25,11 +25,8 @@ from .batching import at_least_two
 from .feature_reading import output_of_named_layer, read_features, readout_of
 from .memo import shared
 from .model import Context, Model, finite
+from .pass_sizes import is_large, rows_in_a_backward_pass, rows_in_a_pass
 from .token_points import embedded_points, padding_of
-
-# The largest activation of a batch, in values: what stays in a CPU's cache, and what any GPU holds easily.
-_CPU_BATCH_VALUES = 2**20
-_GPU_BYTES_PER_VALUE = 512
 
 
 def _with_float64(device: torch.device) -> torch.device:
@@ -247,18 +244,16 @@ class Network(Model):
     @property
     @shared
     def batch_size(self) -> int:
-        peak = self.folded.peak_values
-        if self.device.type == "cuda":
-            memory = torch.cuda.get_device_properties(self.device).total_memory
-            return max(2, min(2**16, memory // (_GPU_BYTES_PER_VALUE * peak)))
-        # Up to 64 rows may overflow the cache, since every batch has to read all the weights.
-        return max(2, min(4096, max(_CPU_BATCH_VALUES // peak, min(64, 8 * _CPU_BATCH_VALUES // peak))))
+        return rows_in_a_pass(self.folded, self.device)
 
     @property
     def gradient_batch_size(self) -> int:
         """How many inputs to differentiate at once: a backward pass keeps every activation."""
-        budget = 2**26 if self.device.type == "cpu" else 8 * self.batch_size * self.folded.peak_values
-        return max(2, min(self.batch_size, budget // self.folded.total_values))
+        return rows_in_a_backward_pass(self.folded, self.device)
+
+    @property
+    def is_large(self) -> bool:
+        return is_large(self.folded)
 
     @torch.no_grad()
     def scores(self, x: Tensor, tensors: Sequence[Tensor] | None = None) -> Tensor:

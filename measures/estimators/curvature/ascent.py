@@ -2,54 +2,81 @@
 
 import math
 from collections.abc import Callable
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from ... import Estimate, Network, propagate
+from ... import Estimate, Network
 from ...views.model import finite
-from .importance import hard_rows
+from .importance import WeightedRows
 from .objective import Objective, flatten
+from .searches import between, rows_to_check, rows_to_search, searching
 
 # Leading the gradient by part of its last change saves about a third of the steps.
 _LEAD = 0.5
 _STRIDE_DECAY = 0.75
+# Both come from the spread over seeds on trained networks. A row also moves the peak, which its own rise leaves out.
+_WIDENING, _PATH_ERROR = 1.2, 0.15
 
 
-def largest_rise(model: Network, rows: int, half_widths: Callable[[Tensor], Tensor], steps: int) -> Estimate:
+def largest_rise(
+    model: Network, rows: int, half_widths: Callable[[Tensor], Tensor], steps: int, precision: float
+) -> Estimate:
     """How far the mean cross-entropy rises within w ± half_widths(w), judged on at most `rows` examples."""
-    objective = Objective(model, hard_rows(model, rows))
+    objective, sample = Objective(model), rows_to_search(model, rows, precision)
     centre = flatten(objective.parameters).detach()
-    peak, rises = _climb(objective, centre, half_widths(centre), steps)
-    searched = objective.rows.mean(rises)
-    if not searched.stderr:
-        return searched
-    # The peak overrates its own sample, and falls short of the true peak on a fresh one by about as much.
-    check = Objective(model, hard_rows(model, rows))
-    with torch.no_grad():
-        before = torch.cat([check.losses(batch) for batch in check.batches])
-        check.move_to(peak)
-        fresh = check.rows.mean(torch.cat([check.losses(batch) for batch in check.batches]) - before)
-    return propagate(lambda high, low: (high + low) / 2, searched, fresh)
+    with searching(objective, sample, precision) as least_gain:
+        peak, rises, heights = _climb(objective, sample, half_widths(centre), steps, least_gain)
+    if sample.are_all:
+        return sample.mean(rises)
+    objective.move_to(peak)
+
+    def rise_on(some: WeightedRows) -> Estimate:
+        before = objective.loss(model.logits[some.index], model.y[some.index])
+        return some.mean(objective.all_losses(some) - before)
+
+    (searched, stderr), checked = rise_on(sample), rise_on(rows_to_check(model, rows))
+    value, stderr = between(Estimate(searched, _WIDENING * stderr), checked)
+    return Estimate(value, math.hypot(stderr, value * _path_error(heights)))
 
 
-def _climb(objective: Objective, centre: Tensor, widths: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """The highest point met by projected ascent along the gradient's sign, and each row's rise there.
+def _path_error(heights: list[float]) -> float:
+    """Relative. A search whose steps fall far below its best so far would end elsewhere on other rows."""
+    falls = [
+        1 - max(0.0, height) / best for height, best in zip(heights, accumulate(heights, max), strict=True) if best > 0
+    ]
+    return _PATH_ERROR * max(falls, default=0.0)
+
+
+def _climb(
+    objective: Objective, rows: WeightedRows, widths: Tensor, steps: int, least_gain: float
+) -> tuple[Tensor, Tensor, list[float]]:
+    """The highest point met by projected ascent along the gradient's sign, each row's rise there, and each step's.
 
     A convex loss peaks at a corner, so strides start as wide as the box and shrink when one gains nothing.
     """
-    weights, peak = objective.rows.weights, centre
-    start, gradient = objective.losses_and_gradient()
-    best, stride = finite(start, "the losses"), centre.new_tensor(2.0)
+    peak = centre = flatten(objective.parameters).detach()
+    start, gradient = objective.losses_and_gradient(rows)
+    best, stride = finite(start, "the losses"), 2.0
     place, previous = torch.zeros_like(centre), torch.zeros_like(centre)
-    for _ in range(steps):
+    heights = []
+    for step in range(steps):
         direction = gradient / gradient.norm().clamp_min(torch.finfo(centre.dtype).tiny)
         # A zero gradient counts as positive, so that the search can leave an exact minimum.
         place.add_(torch.where(direction < _LEAD * previous, -stride, stride)).clamp_(-1, 1)
         objective.move_to(point := centre.addcmul(place, widths))
-        (losses, gradient), previous = objective.losses_and_gradient(), direction
+        if step + 1 < steps:
+            (losses, gradient), previous = objective.losses_and_gradient(rows), direction
+        else:
+            losses = objective.all_losses(rows)
         # A NaN is kept as the best, which makes the result undefined.
-        better = weights @ losses.nan_to_num(math.inf, math.inf) > weights @ best
-        best, peak = losses.where(better, best), point.where(better, peak)
-        stride = stride.where(better, _STRIDE_DECAY * stride)
-    return peak, best - start
+        gain = float(rows.weights @ (losses.nan_to_num(math.inf, math.inf) - best))
+        heights.append(float(rows.weights @ (best - start)) + gain)
+        if gain > 0:
+            best, peak = losses, point
+        else:
+            stride *= _STRIDE_DECAY
+        if abs(gain) < least_gain * heights[-1]:
+            break
+    return peak, best - start, heights or [0.0]

@@ -11,10 +11,14 @@ from torch import Tensor
 
 from ... import Estimate
 from ...graph.folded import Folded
+from ...views.batching import at_least_two
+from .importance import hardness, mean_on_hard_rows
 from .objective import Objective
-from .row_gradients import squared_gradient_norms
+from .row_gradients import RowGradients
 
 _LINEAR_NODES = ("Add", "Clone", "Permute", "Slice", "T", "Transpose", "UnsafeView", "Unsqueeze", "View")
+# Two probes say little of their own noise, which does no harm unless a few rows make up the trace.
+_DOMINANT_SHARE, _PROBES_IF_DOMINANT = 1 / 128, 16
 
 
 def is_linear_in_each_parameter(folded: Folded) -> bool:
@@ -47,12 +51,25 @@ def linearised_cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     return (slopes * logits).sum(1)
 
 
-def gauss_newton_trace(objective: Objective, probes: int) -> Estimate:
+def gauss_newton_trace(objective: Objective, rows: int, probes: int, precision: float) -> Estimate:
     """The mean of tr(JᵀΛJ) = E‖Jᵀu‖², where every example has its own random u of covariance Λ."""
-    model = objective.model
-    probabilities = model.logits[objective.rows.index].double().softmax(1)
-    signs = 2 * torch.randint(2, (probes, *probabilities.shape), generator=model.generator) - 1
-    return objective.rows.mean(squared_gradient_norms(objective, softmax_noise(probabilities, signs.to(probabilities))))
+    model, gradients = objective.model, RowGradients(objective)
+    is_dominant = hardness(model) > max(_DOMINANT_SHARE, 4 / len(model.x))
+    needs_more = model.classes > 2 and probes < _PROBES_IF_DOMINANT
+
+    def probed(index: Tensor, count: int) -> Tensor:
+        probabilities = model.logits[index].double().softmax(1)
+        signs = 2 * torch.randint(2, (count, *probabilities.shape), generator=model.generator) - 1
+        draws = gradients.squared_norms(index, softmax_noise(probabilities, signs.to(probabilities)))
+        return torch.stack([draws.mean(0), draws.var(0) / count])
+
+    def traces(index: Tensor) -> Tensor:
+        found = probed(index, probes)
+        if needs_more and len(dominant := is_dominant[index].nonzero()[:, 0]):
+            found[:, dominant] = probed(at_least_two(index[dominant]), _PROBES_IF_DOMINANT)[:, : len(dominant)]
+        return found
+
+    return mean_on_hard_rows(model, traces, rows, precision)[0]
 
 
 def softmax_noise(probabilities: Tensor, signs: Tensor) -> Tensor:

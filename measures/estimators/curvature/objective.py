@@ -10,6 +10,7 @@ from ... import Network, NotApplicable
 from ...graph.folded import Around
 from ...views.batching import batch_slices
 from ...views.model import finite
+from ..numerics.rough_passes import halved
 from .importance import WeightedRows
 from .unfused import Unfused
 
@@ -46,22 +47,33 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.to_dense().reshape(-1) for tensor in tensors])
 
 
+def add_to(totals: Sequence[Tensor], terms: Sequence[Tensor]) -> None:
+    for total, term in zip(totals, terms, strict=True):
+        total += term
+
+
 class Objective:
-    """The weighted loss of some training rows, on a private copy of the parameters.
+    """The loss of training rows, on a private copy of the parameters.
 
     Passes run on the folded network, which is cheaper, and derivatives go on through the fold.
+
+    Attributes:
+        is_rough: whether passes are in bfloat16.
     """
 
-    def __init__(self, model: Network, rows: WeightedRows, loss: Loss = cross_entropy) -> None:
-        self.model, self.rows, self.loss = model, rows, loss
+    def __init__(self, model: Network, loss: Loss = cross_entropy) -> None:
+        self.model, self.loss, self.is_rough = model, loss, False
         self.parameters, self._fold = model.trainable()
         if not self.parameters:
             raise NotApplicable("the model has no parameters")
         self.sizes = [parameter.numel() for parameter in self.parameters]
+        self._refold()
+        finite(self.folded.reference, "the model's outputs")
+
+    def _refold(self) -> None:
         with Unfused():
             self.folded = self._fold()
-        finite(self.folded.reference, "the model's outputs")
-        self.batches = batch_slices(len(rows.index), model.gradient_batch_size)
+        self._halved: list[Tensor] | None = None
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
         return [part.view(p.shape) for part, p in zip(vector.split(self.sizes), self.parameters, strict=True)]
@@ -70,22 +82,31 @@ class Objective:
         with torch.no_grad():
             for parameter, value in zip(self.parameters, self.unflatten(point), strict=True):
                 parameter.copy_(value)
+        self._refold()
+
+    def batches(self, rows: WeightedRows) -> list[slice]:
+        return batch_slices(len(rows.index), self.model.gradient_batch_size)
+
+    def logits(self, index: Tensor, around: Around | None = None) -> Tensor:
+        if self.is_rough and self._halved is None:
+            with torch.enable_grad():
+                self._halved = halved(self.folded, self.folded.tensors)
         with Unfused():
-            self.folded = self._fold()
+            return self.folded(self.model.x[index], self._halved if self.is_rough else None, around)
 
-    def logits(self, batch: slice | Tensor, around: Around | None = None) -> Tensor:
-        with Unfused():
-            return self.folded(self.model.x[self.rows.index[batch]], around=around)
+    def losses(self, index: Tensor) -> Tensor:
+        return self.loss(self.logits(index), self.model.y[index]).double()
 
-    def losses(self, batch: slice) -> Tensor:
-        return self.loss(self.logits(batch), self.model.y[self.rows.index[batch]]).double()
+    @torch.no_grad()
+    def all_losses(self, rows: WeightedRows) -> Tensor:
+        return torch.cat([self.losses(batch) for batch in self.model.batches(rows.index)])
 
-    def losses_and_gradient(self) -> tuple[Tensor, Tensor]:
+    def losses_and_gradient(self, rows: WeightedRows) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the gradient of their weighted sum."""
         losses, gradient = [], self.parameters[0].new_zeros(sum(self.sizes))
-        for batch in self.batches:
-            loss = self.losses(batch)
-            gradient += flatten(derivatives(loss, self.parameters, self.rows.weights[batch]))
+        for batch in self.batches(rows):
+            loss = self.losses(rows.index[batch])
+            add_to(self.unflatten(gradient), derivatives(loss, self.parameters, rows.weights[batch]))
             losses.append(loss.detach())
             del loss  # or its graph would live through the next pass
         return torch.cat(losses), gradient

@@ -16,8 +16,8 @@ from .unfused import Unfused
 class RowCopies:
     """The copies are views, so only their gradients take memory."""
 
-    def __init__(self, objective: Objective, batch: slice) -> None:
-        folded, x = objective.folded, objective.model.x[objective.rows.index[batch]]
+    def __init__(self, objective: Objective, index: Tensor) -> None:
+        folded, x = objective.folded, objective.model.x[index]
         network = _FoldedModule(folded)
         # A submodule with two names must be listed once, or `functional_call` leaves the copy in it.
         slots = {

@@ -13,6 +13,7 @@ from ..numerics.sampling_error import extrapolated
 
 _CHUNK_VALUES = 2**22
 _LEAST_SAMPLED_ROWS = 4
+_REDRAWN_MEANS = 8
 
 
 @dataclass(frozen=True)
@@ -139,17 +140,45 @@ def within_variance(model: Network, clusters: Clusters, directions: Tensor) -> T
     return (total - removed).clamp_min(0) / clusters.counts.sum()
 
 
+def share_nearer_another_mean(model: Network, classes: Tensor) -> Estimate:
+    """The share of training examples whose nearest class mean is not that of their entry in `classes`."""
+    share, stderr = model.mean(_nearest_means(model) != classes)
+    if not stderr:
+        return Estimate(share)
+    # The means of a sample are noisy too. How far the share moves with as much noise again shows what that costs.
+    moves = (_nearest_redrawn_means(model) != classes).double().mean(1) - share
+    return Estimate(share, math.sqrt(stderr**2 + float(moves.square().mean())))
+
+
 @shared
-def nearest_means(model: Network) -> Tensor:
+def _nearest_means(model: Network) -> Tensor:
+    return _nearest_of(model, clusters_of(model).centred)
+
+
+@shared
+def _nearest_redrawn_means(model: Network) -> Tensor:
+    """As (draws, rows), with the means moved by their rows' residuals under random signs: the wild bootstrap."""
+    clusters, member, nearest = clusters_of(model), _membership(model)[1], []
+    scale = math.sqrt(model.unseen(len(member))) / clusters.counts[:, None]
+    for _ in range(_REDRAWN_MEANS):
+        signs = (2 * torch.randint(2, (len(member), 1), generator=model.generator) - 1).to(member.device)
+        sums = torch.zeros_like(clusters.means)
+        for rows in row_chunks(model):
+            sums.index_add_(0, member[rows], signs[rows] * _residuals(model, clusters.means, rows))
+        nearest.append(_nearest_of(model, clusters.centred + scale * sums))
+    return torch.stack(nearest)
+
+
+def _nearest_of(model: Network, centred_means: Tensor) -> Tensor:
     """The class whose mean is nearest to each training example's features."""
     clusters, member = clusters_of(model), _membership(model)[1]
-    centre, centred = clusters.means.mean(0), clusters.centred
+    centre = clusters.means.mean(0)
     # In a sample, an example pulls its own class's mean towards it, and every mean is noisy. The first lowers
     # the error twice as much as the second raises it, so half of the pull is undone.
     stretch = 1 + model.unseen(len(member)) / (2 * (clusters.counts - 1).clamp_min(1).double())
     nearest = []
     for rows in row_chunks(model, clusters.k):
-        distances = torch.cdist(model.features[rows] - centre, centred)
+        distances = torch.cdist(model.features[rows] - centre, centred_means)
         distances[torch.arange(len(rows), device=rows.device), member[rows]] *= stretch[member[rows]]
         nearest.append(distances.argmin(1))
     return clusters.classes[torch.cat(nearest)]

@@ -14,11 +14,14 @@ from ... import Undefined
 _LEAST_STEPS = 4
 
 
-def largest_eigenvalue(apply: Callable[[Tensor], Tensor], start: Tensor, tolerance: float, max_steps: int) -> float:
+def largest_eigenvalue(
+    apply: Callable[[Tensor], Tensor], start: Tensor, tolerance: float, max_steps: int, least_gain: float | None = None
+) -> float:
     """The algebraically largest eigenvalue of `apply`, a symmetric map of flat tensors, from below.
 
     It stops when some eigenvalue is certainly within the relative `tolerance`, or when doubling the steps
-    has gained less than that. An isolated eigenvalue is then right to about the square of the tolerance.
+    has gained less than `least_gain`, which is by default the same. An isolated eigenvalue is then right to about
+    the square of the tolerance.
 
     >>> round(largest_eigenvalue(lambda v: torch.tensor([-9.0, 1.0, 2.0]) * v, torch.ones(3), 1e-6, 20), 4)
     2.0
@@ -36,7 +39,8 @@ def largest_eigenvalue(apply: Callable[[Tensor], Tensor], start: Tensor, toleran
             return _top_ritz_pair(diagonal, beside, exhausted[0] + 1)[0]
         value, residual = _top_ritz_pair(diagonal, beside, len(entries))
         earlier, _ = _top_ritz_pair(diagonal, beside, len(entries) // 2) if len(entries) > 1 else (-np.inf, 0)
-        if min(residual, value - earlier) <= max(tolerance * abs(value), floor):
+        has_stalled = value - earlier <= max((least_gain or tolerance) * abs(value), floor)
+        if has_stalled or residual <= max(tolerance * abs(value), floor):
             return value
     raise Undefined(f"the largest eigenvalue did not converge to {tolerance:g} in {max_steps} steps")
 

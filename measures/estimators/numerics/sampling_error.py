@@ -3,10 +3,17 @@
 import math
 from collections.abc import Callable
 
+import scipy
 import torch
 from torch import Tensor
 
 from ... import Estimate, Model, mean_of
+
+
+def mean_of_few(draws: Tensor) -> Estimate:
+    """A few draws often understate their spread, so the error is widened until two of it cover as Student's t says."""
+    mean, stderr = mean_of(draws)
+    return Estimate(mean, stderr * float(scipy.special.stdtrit(len(draws) - 1, 0.975)) / 2)
 
 
 def noisy_mean(values: Tensor, variances: Tensor, unseen: float) -> Estimate:

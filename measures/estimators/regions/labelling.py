@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from ... import Model, Network, Trees
+from ..numerics.rough_passes import deciding_logits, predicted_labels
 from .bisection import LogitsAt, bisected_regions
 from .lattices import Lattice, box_lattice, components, simplex_lattice
 from .refinement import refined_labels
-from .spans import CHUNK_VALUES, as_corners, mixed_batches, rectangles
+from .spans import CHUNK_VALUES, as_corners, mix, rectangles
 from .tree_sweep import tree_regions
 
 # With fewer activations than this, the full grid takes too little time to risk skipping any of it.
@@ -27,29 +28,29 @@ def _chunks(model: Model, spans: Iterable[Tensor], lattice: Lattice) -> Iterator
 def _lattice_labels(model: Model, spans: Tensor, lattice: Lattice) -> Tensor:
     """The label at every lattice point of every span, as (spans, points)."""
     weights = lattice.weights.to(spans)
-    which = torch.arange(len(spans), device=spans.device).repeat_interleave(len(weights))
-    batches = mixed_batches(model, spans, which, weights.repeat(len(spans), 1))
-    return torch.cat([model.predict(batch) for batch in batches]).reshape(len(spans), -1)
+
+    def inputs_at(numbers: Tensor) -> Tensor:
+        return mix(model, spans, numbers // len(weights), weights[numbers % len(weights)])
+
+    return predicted_labels(model, inputs_at, len(spans) * len(weights)).reshape(len(spans), -1)
 
 
-def _skips_points(model: Model, adaptive: bool) -> bool:
-    if not (adaptive and isinstance(model, Network)):
-        return False
+def _can_skip_points(model: Network) -> bool:
     return model.folded.total_values >= _CHEAP_VALUES and model.points[0].numel() >= _FEW_INPUTS
 
 
-def _logits_on(model: Model, spans: Tensor, lattice: Lattice) -> LogitsAt:
+def _logits_on(model: Network, spans: Tensor, lattice: Lattice) -> LogitsAt:
     weights = lattice.weights.to(spans)
 
     def logits_at(span: Tensor, point: Tensor) -> Tensor:
-        return torch.cat([model.scores(batch) for batch in mixed_batches(model, spans, span, weights[point])])
+        return deciding_logits(model, lambda some: mix(model, spans, span[some], weights[point[some]]), len(span))
 
     return logits_at
 
 
 def _rectangle_labels(model: Model, boxes: Tensor, side: int, adaptive: bool) -> Tensor:
     lattice = box_lattice(side, 2)
-    if _skips_points(model, adaptive):
+    if adaptive and isinstance(model, Network) and _can_skip_points(model):
         return refined_labels(_logits_on(model, boxes, lattice), len(boxes), side, boxes.device)
     return _lattice_labels(model, boxes, lattice)
 
@@ -61,7 +62,7 @@ def segment_regions(model: Model, segments: Iterable[Tensor], points: int, adapt
     def count(chunk: Tensor) -> Tensor:
         if isinstance(model, Trees) and model.splits_its_inputs:
             return tree_regions(model, chunk, points)
-        if _skips_points(model, adaptive):
+        if adaptive and isinstance(model, Network) and _can_skip_points(model):
             return bisected_regions(_logits_on(model, chunk, lattice), len(chunk), points, chunk.device)
         return 1 + _lattice_labels(model, chunk, lattice).diff().count_nonzero(1)
 

@@ -3,13 +3,14 @@
 A span is given by its corners, as a tensor of shape (spans, corners, input values).
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ... import Model, Network, Undefined, shared
+from ... import Estimate, Model, Network, Undefined, mean_of, shared
 from ...views.model import finite
 
 CHUNK_VALUES = 2**22
@@ -42,6 +43,13 @@ def training_spans(model: Model, count: int, corners: int) -> Iterator[Tensor]:
     chunk = max(1, CHUNK_VALUES // (corners * model.points[0].numel()))
     for rows in corner_rows(model, count, corners).to(model.x.device).split(chunk):
         yield as_corners(model, model.points[rows])
+
+
+def mean_over_spans(model: Model, counts: Tensor, corners: int) -> Estimate:
+    """If the rows held are a sample, it adds at most the error of as many spans as they make with no row shared."""
+    mean, stderr = mean_of(counts)
+    held = len(model.x)
+    return Estimate(mean, stderr * math.sqrt(1 + model.unseen(held) * len(counts) * corners / held))
 
 
 def rays(model: Model, count: int, length: float) -> Iterator[Tensor]:
@@ -83,12 +91,6 @@ def mix(model: Model, spans: Tensor, which: Tensor, weights: Tensor) -> Tensor:
     rows = which[:, None] * corners + torch.arange(corners, device=which.device)
     points = F.embedding_bag(rows, spans.flatten(0, 1), mode="sum", per_sample_weights=weights.to(spans))
     return points.reshape(-1, *model.points.shape[1:]).to(torch.promote_types(model.points.dtype, torch.float32))
-
-
-def mixed_batches(model: Model, spans: Tensor, which: Tensor, weights: Tensor) -> Iterator[Tensor]:
-    """`mix`, a batch at a time. No batch is a lone row unless there is only one."""
-    for these, shares in zip(model.batches(which), model.batches(weights), strict=True):
-        yield mix(model, spans, these, shares)
 
 
 def on_segment(position: Tensor) -> Tensor:

@@ -20,17 +20,16 @@ def watch(model: Network, x: Tensor, see: Callable[[Step, Tensor], object]) -> N
 
     model.structure.require_all_activations()
 
-    def around(step: Step, value: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
+    def show(step: Step, value: Tensor) -> None:
         if step.kind in ("activation", "max_pool"):
             if step.example_axis != 0:
                 raise NotApplicable(
                     f"{step.operation} in '{step.name}' does not have the examples in its first dimension"
                 )
             see(step, value.unflatten(0, (len(x), -1)))
-        return run(value)
 
     with torch.no_grad():
-        finite(model.folded(x, around=around), "the model's outputs")
+        finite(model.folded.peek(x, show), "the model's outputs")
 
 
 @shared

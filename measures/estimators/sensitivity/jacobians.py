@@ -1,5 +1,6 @@
 """Input Jacobians of the logits or the features: the norm and the singular values of each example's."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -8,14 +9,19 @@ from torch import Tensor
 
 from ....zoo.networks.slopes import squared_jacobian_norms
 from ....zoo.support.names import unknown
-from ... import Network, NotApplicable, shared
+from ... import Estimate, Network, NotApplicable, shared
 from ...views.model import finite
+from ..numerics.sampling_error import noisy_mean
+from ..numerics.stopping import may_stop_early, rows_in_random_order, until_precise
 
 Output = Literal["logits", "features"]
 Method = Literal["auto", "exact", "probes"]
 
 _FEW_OUTPUTS = 16
 _JACOBIAN_VALUES = 2**23
+# Rows differ more than probes do, so a network that cannot afford many of both gets more rows.
+_PROBES_IF_LARGE = 3
+_FEWEST_SPECTRA = 8
 
 
 class SquaredNorms(NamedTuple):
@@ -23,6 +29,9 @@ class SquaredNorms(NamedTuple):
 
     values: Tensor
     variances: Tensor
+
+    def mean(self, model: Network) -> Estimate:
+        return noisy_mean(self.values, self.variances, model.unseen(len(self.values)))
 
 
 def pullback(outputs: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
@@ -43,17 +52,26 @@ def _differentiable(model: Network, x: Tensor, of: Output) -> tuple[Tensor, Tens
 
 
 @shared
-def squared_norms(model: Network, of: Output, rows: int, method: Method, probes: int) -> SquaredNorms:
-    """‖∂f/∂x‖²_F on `model.sample(rows)`, at one backward pass for each output or each probe."""
+def squared_norms(model: Network, of: Output, rows: int, method: Method, probes: int, precision: float) -> SquaredNorms:
+    """‖∂f/∂x‖²_F on up to `rows` examples, at one backward pass for each output or each probe."""
     if method not in ("auto", "exact", "probes"):
         raise unknown("method", method, ["auto", "exact", "probes"])
-    parts = []
-    for batch in model.batches(model.sample(rows), model.gradient_batch_size):
+    if method != "auto":
+        precision = 0.0
+    elif may_stop_early(model, precision):
+        method, probes = "probes", min(probes, _PROBES_IF_LARGE)
+    most_exact = {"auto": max(_FEW_OUTPUTS, probes), "probes": probes, "exact": math.inf}[method]
+
+    def of_batch(batch: Tensor) -> Tensor:
         outputs, x = _differentiable(model, model.points[batch], of)
-        few = outputs.shape[1] <= {"auto": max(_FEW_OUTPUTS, probes), "probes": probes}.get(method, 0)
-        exact = few or method == "exact"
-        parts.append(_exact(outputs, x) if exact else _probed(outputs, x, probes, model.generator))
-    return SquaredNorms(*(finite(torch.cat(part), "the gradients") for part in zip(*parts, strict=True)))
+        norms = _exact(outputs, x) if outputs.shape[1] <= most_exact else _probed(outputs, x, probes, model.generator)
+        return finite(torch.stack(norms, 1), "the gradients")
+
+    batches = model.batches(rows_in_random_order(model, rows, precision), model.gradient_batch_size)
+    drawn = until_precise(
+        model, map(of_batch, batches), precision, 128, lambda so_far: SquaredNorms(*so_far.T).mean(model)
+    )
+    return SquaredNorms(*drawn.T)
 
 
 def _exact(outputs: Tensor, x: Tensor) -> SquaredNorms:
@@ -91,17 +109,22 @@ def _jacobian_rows(outputs: Tensor, x: Tensor, copies: int) -> Iterator[Tensor]:
         yield pullback(outputs, x, (columns == first + copy).to(outputs.dtype)).reshape(len(x), -1)
 
 
-@shared
-def singular_values(model: Network, rows: int) -> Tensor:
-    """Of the features' input Jacobian on `model.sample(rows)`, a row an example."""
+def jacobian_ranks(model: Network, rows: int, threshold: float, precision: float) -> Tensor:
+    """For up to `rows` examples, how many singular values of the features' input Jacobian exceed `threshold`."""
     width, inputs = model.embed(model.points[:2])[1].shape[1], model.points[0].numel()
-    size, spectra = model.gradient_batch_size, []
-    for batch in model.sample(rows).split(max(1, min(size, _JACOBIAN_VALUES // (width * inputs)))):
-        # Few whole Jacobians fit in memory, so copies of the examples fill the batch and share the outputs.
-        copies = max(min(size // len(batch), width // 8), 2 // len(batch), 1)
-        outputs, x = _differentiable(model, model.points[batch.repeat(copies)], "features")
-        finite(outputs, "the features")
-        jacobians = torch.cat(list(_jacobian_rows(outputs, x, copies))).reshape(-1, len(batch), inputs)
-        jacobians = finite(jacobians[:width].transpose(0, 1), "the gradients")
-        spectra.append(torch.linalg.svdvals(jacobians if width >= inputs else jacobians.mT))
-    return torch.cat(spectra)
+    size = max(1, min(model.gradient_batch_size, _JACOBIAN_VALUES // (width * inputs)))
+    if may_stop_early(model, precision):
+        size = min(size, _FEWEST_SPECTRA // 2)
+    batches = rows_in_random_order(model, rows, precision).split(size)
+    ranks = ((_singular_values(model, batch, width) > threshold).sum(1) for batch in batches)
+    return until_precise(model, ranks, precision, _FEWEST_SPECTRA, model.mean)
+
+
+def _singular_values(model: Network, batch: Tensor, width: int) -> Tensor:
+    # Few whole Jacobians fit in memory, so copies of the examples fill the batch and share the outputs.
+    copies = max(min(model.gradient_batch_size // len(batch), width // 8), 2 // len(batch), 1)
+    outputs, x = _differentiable(model, model.points[batch.repeat(copies)], "features")
+    finite(outputs, "the features")
+    jacobians = torch.cat(list(_jacobian_rows(outputs, x, copies))).reshape(-1, len(batch), x[0].numel())
+    jacobians = finite(jacobians[:width].transpose(0, 1), "the gradients")
+    return torch.linalg.svdvals(jacobians if width >= x[0].numel() else jacobians.mT)

@@ -25,21 +25,16 @@ def weighted_k_variance(model: Network, layer: Step, k: int, splits: int, classe
 
 def _draws(model: Network, layer: Step, members: Tensor, k: int, splits: int) -> Tensor:
     """For independent samples of up to 2k members: the largest slope times the W₁ distance between halves."""
-    draws, measured = [], None
-    for _ in range(splits):
-        if measured is None or len(members) > 2 * k:
-            sample = members[torch.randperm(len(members), generator=model.generator)[: 2 * k]]
-            measured = _slope_and_distances(model, layer, sample)
-        slope, distances = measured
-        order, half = torch.randperm(len(distances), generator=model.generator), len(distances) // 2
-        costs = distances[order[:half]][:, order[half : 2 * half]].numpy()
-        # Between equal numbers of equal masses, optimal transport is an assignment.
-        draws.append(slope * costs[scipy.optimize.linear_sum_assignment(costs)].mean())
-    return torch.tensor(draws, dtype=torch.float64)
-
-
-def _slope_and_distances(model: Network, layer: Step, sample: Tensor) -> tuple[float, Tensor]:
-    _, slopes, values = map(torch.cat, zip(*margin_slopes(model, sample, layer), strict=True))
+    samples = [members[torch.randperm(len(members), generator=model.generator)[: 2 * k]] for _ in range(splits)]
+    # The samples of a small class overlap, and a row is differentiated only once.
+    rows, places = torch.stack(samples).unique(return_inverse=True)
+    _, slopes, values = map(torch.cat, zip(*margin_slopes(model, rows, layer), strict=True))
+    finite(slopes, "the gradients")
     values -= values.mean(0)
-    distances = finite(torch.cdist(values, values), "the activations")
-    return float(finite(slopes, "the gradients").max()), distances.double().cpu()
+    draws, half = [], places.shape[1] // 2
+    for sample in places.to(model.device):
+        distances = torch.cdist(values[sample[:half]], values[sample[half : 2 * half]])
+        costs = finite(distances, "the activations").double().cpu().numpy()
+        # Between equal numbers of equal masses, optimal transport is an assignment.
+        draws.append(float(slopes[sample].max()) * costs[scipy.optimize.linear_sum_assignment(costs)].mean())
+    return torch.tensor(draws, dtype=torch.float64)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ... import Estimate, Model, Undefined, shared
+from ..numerics.rough_passes import predicted_labels
 
 
 def _same_class_pairs(y: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -26,8 +27,8 @@ def _same_class_pairs(y: Tensor, count: int, generator: torch.Generator) -> Tens
 def midpoint_accuracy(model: Model, pairs: int) -> Estimate:
     points, y = model.points, model.y
     ends = _same_class_pairs(y.cpu(), pairs, model.generator).to(y.device)
-    batches = ends.tensor_split(max(1, pairs // model.batch_size))
-    hits = int(sum((model.predict(points[batch].mean(1)) == y[batch[:, 0]]).sum() for batch in batches))
+    predicted = predicted_labels(model, lambda some: points[ends[some]].mean(1), pairs)
+    hits = int((predicted == y[ends[:, 0]]).sum())
     # No miss in one run does not mean none in the next: the error counts one more hit and one more miss.
     share = (hits + 1) / (pairs + 2)
     # If the rows held are a sample, they add at most the error of half as many independent pairs.

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from ... import Estimate, Network, Undefined, shared
+from ..numerics.noise_pool import NoisePool
 from ..numerics.root_finding import find_crossing
+from ..numerics.rough_passes import halved, roughness
 
 ERROR_RISE = 0.1
 NOISE_FLOOR = 1e-3
@@ -51,7 +53,7 @@ class NoisyNetwork:
         # Input channels go last in memory, or every convolution would first reorder its kernel.
         stored = [tensor.movedim(_inputs(tensor), -1) for tensor in model.folded.tensors]
         self.clean = torch.cat([tensor.flatten() for tensor in stored])
-        self._buffer = torch.empty_like(self.clean)
+        self._buffer, self._noise = torch.empty_like(self.clean), NoisePool(model, len(self.clean))
         parts = zip(self._buffer.split([tensor.numel() for tensor in stored]), stored, strict=True)
         self._tensors = [part.view(like.shape).movedim(-1, _inputs(like)) for part, like in parts]
 
@@ -64,8 +66,10 @@ class NoisyNetwork:
             scale = (self.clean * scale).hypot_(self.clean.new_tensor(NOISE_FLOOR))
         passes = []
         for rows in chosen:
-            self._buffer.normal_(generator=self._generator).mul_(scale).add_(self.clean)
-            passes += [model.folded(batch, self._tensors) for batch in model.batches(model.x[rows])]
+            torch.addcmul(self.clean, self._noise.window(len(self.clean)), scale, out=self._buffer)
+            # Noise that costs a tenth of the accuracy is far larger than any rounding.
+            tensors = halved(model.folded, self._tensors) if roughness(model) else self._tensors
+            passes += [model.folded(batch, tensors) for batch in model.batches(model.x[rows])]
         logits, rows = torch.cat(passes), chosen.flatten()
         # Outputs that overflowed predict nothing, whatever their argmax is.
         wrong = (logits.argmax(1) != model.y[rows]) | ~logits.amax(1).isfinite()

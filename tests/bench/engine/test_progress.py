@@ -1,21 +1,53 @@
-"""What a long job says as it goes."""
+"""What a long job says before it starts, and as it goes."""
 
+import pytest
+
+from gapbench.bench import Settings
+from gapbench.bench.cache.keys import columns_for
 from gapbench.bench.cli.options import MeasureOptions, WorkOptions
-from gapbench.bench.engine import progress
+from gapbench.bench.engine import costs, progress
+from gapbench.bench.engine.forecast import TRAINING, Forecast, advice
+from gapbench.bench.engine.pace import Pace
+from gapbench.measures import Network, Trees, registered
 
 
-def test_a_log_names_the_running_measure_and_gives_advice_once(monkeypatch):
+def test_a_log_names_the_running_measure_and_judges_the_time_left_by_the_work_done(monkeypatch):
     said, clock = [], iter([0, 10, 40, 80, 100])
     monkeypatch.setattr(progress, "say", said.append)
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    with progress.progress_bar("own", 40, "Try less.") as advance:
-        for name in ("margin", "cdnv", "path_norm"):
-            advance(1, name)
-    assert said[:3] == [
-        "own: 2/40 models, 13 min left, now cdnv",
-        "Try less.",
-        "own: 3/40 models, 16 min left, now path_norm",
-    ]
+    with progress.progress_bar("own", 2, work=100) as advance:
+        advance(1, finished=False, now="margin")
+        advance(9, finished=False, now="cdnv")
+        advance(40)
+    assert said[:2] == ["own: 0/2 models, 6 min left, now cdnv", "own: 1/2 models, 80 s left"]
+
+
+def test_advice_gives_the_time_the_costliest_measures_and_a_way_out():
+    seconds = {TRAINING: 300, "cheap": 1, "slow": 240, "slower": 250, "some": 50}
+    time, costliest, way_out = advice([Forecast(seconds=seconds), Forecast(seconds={"slow": 60})])
+    assert time == "This will take about 15 min, of which training takes 5 min."
+    assert costliest == "The measures that cost most are slow (5 min), slower (4 min), some (50 s)."
+    assert "--quick" in way_out
+    assert len(advice([Forecast(seconds={TRAINING: 900, "cheap": 1})])) == 1
+
+
+def seconds_of(names, rows=5000, view=Network, **settings):
+    columns, _ = columns_for(Settings(measures=names, **settings))
+    return costs.measure_seconds(columns, Pace(view=view, row=1.0), rows)
+
+
+def test_costs_follow_the_sample_counts_and_shared_work_is_paid_once():
+    (whole,) = seconds_of(["hessian_trace"])
+    assert seconds_of(["hessian_trace"], budget=0.5) == pytest.approx([whole / 2], 1e-3)
+    assert seconds_of(["hessian_trace"], rows=256) == pytest.approx([whole / 4], 1e-3)
+    assert seconds_of(["hessian_trace"], view=Trees)[0] < 1
+    first, second = seconds_of(["pacbayes_flatness", "pacbayes_orig"])
+    assert second < 1 < first
+
+
+def test_every_measure_that_draws_samples_has_a_cost():
+    sampled = [name for name, found in registered().items() if found.built_in and found.budgets]
+    assert [name for name in sampled if seconds_of([name])[0] < 1] == []
 
 
 def test_quick_sets_measures_and_a_budget_that_other_options_can_change():

@@ -51,6 +51,13 @@ def saved(tmp_path, monkeypatch):
     return pd.DataFrame(expected).T
 
 
+def test_a_dry_run_counts_the_values_and_names_the_costliest_measure(bench, saved):
+    command = "measure saved --model net.py:make --data train.npz --hparams runs.csv --dry-run".split()
+    shown = bench(*command, "--measures", "margin,hessian_top_eigenvalue").stdout
+    assert shown.split("total")[1].split()[:3] == ["3", "0", "6"]
+    assert "cost most are hessian_top_eigenvalue" in " ".join(shown.split()) and not Path("runs").exists()
+
+
 def test_checkpoints_give_the_values_of_evaluate(bench, saved):
     command = (
         "measure",

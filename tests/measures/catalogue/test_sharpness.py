@@ -19,6 +19,7 @@ from gapbench.measures.estimators.curvature.gauss_newton import (
 )
 from gapbench.measures.estimators.curvature.importance import hard_rows
 from gapbench.measures.estimators.curvature.objective import Objective
+from gapbench.measures.estimators.curvature.top_curvature import top_eigenvalue
 from reference import sharpness as reference
 from tiny import Attention, Residual, blobs, estimate, fit, trained, value, view
 
@@ -150,8 +151,11 @@ def dense_hessian(name):
 
 
 def objective_of(name):
-    model = view(*case(name))
-    return Objective(model, hard_rows(model, 24))
+    return Objective(view(*case(name)))
+
+
+def with_all_rows(objective):
+    return objective, hard_rows(objective.model, 24)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -173,7 +177,7 @@ def test_trace_matches_the_dense_hessian(name):
 def test_the_two_parts_of_the_trace_make_up_the_hessian(name):
     module, x, y = case(name)
     rest = reference.hessian(module, x, y, lambda *a: linearised_cross_entropy(*a).mean()).trace()
-    gauss_newton, stderr = gauss_newton_trace(objective_of(name), 800)
+    gauss_newton, stderr = gauss_newton_trace(objective_of(name), 24, 800, 0)
     assert gauss_newton + float(rest) == pytest.approx(float(dense_hessian(name).trace()), abs=4 * stderr)
     assert abs(rest) > 4 * stderr
 
@@ -183,7 +187,7 @@ def test_hutchinson_s_estimate_is_exact_for_a_given_probe(name, monkeypatch):
     probe = torch.linspace(0, 99, len(dense_hessian(name))).cos().double()
     monkeypatch.setattr(hessian, "_signs", lambda objective: probe.to(objective.parameters[0]))
     expected = float(probe @ dense_hessian(name) @ probe)
-    assert hessian.hutchinson_trace(objective_of(name), 1).value == pytest.approx(expected, 1e-4)
+    assert hessian.hutchinson_trace(*with_all_rows(objective_of(name)), 2).value == pytest.approx(expected, 1e-4)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -250,7 +254,7 @@ def test_the_top_eigenvalue_of_any_loss_is_the_largest_not_the_largest_in_size()
 
     eigenvalues = torch.linalg.eigvalsh(reference.hessian(*case("relu"), lambda *a: loss(*a).mean()))
     assert -eigenvalues[0] > eigenvalues[-1]
-    found = hessian.top_eigenvalue(view(*case("relu")), 24, 1e-4, loss)
+    found = top_eigenvalue(view(*case("relu")), 24, 1e-4, loss=loss)
     assert found.value == pytest.approx(float(eigenvalues[-1]), 1e-4)
 
 
@@ -258,7 +262,7 @@ def test_products_are_the_same_when_graphs_do_not_fit_in_memory(monkeypatch):
     monkeypatch.setattr(hessian, "_GRAPH_VALUES", 0)
     monkeypatch.setattr("gapbench.measures.Network.gradient_batch_size", 5)
     vector = torch.linspace(-1, 1, len(dense_hessian("residual")))
-    product = hessian.Hessian(objective_of("residual"))(vector)
+    product = hessian.Hessian(*with_all_rows(objective_of("residual")))(vector)
     torch.testing.assert_close(product, dense_hessian("residual").float() @ vector, rtol=1e-4, atol=1e-4)
 
 

@@ -131,6 +131,14 @@ def test_random_rewrites_give_the_same_value_or_a_refusal(plain, seed):
     assert set(table.status[["train_error", "training_loss", "margin", "region_count"]]) == {"ok"}, applied
 
 
+@pytest.mark.parametrize("name", ["clamp", "by its sign"])
+def test_an_activation_that_is_written_by_hand_does_not_shift_the_hidden_layer(name):
+    module = copy.deepcopy(trained("mlp")[0])
+    module[1] = ACTIVATIONS[name]()
+    statuses = measured(module).status[["hidden_margin", "k_variance_margin", "local_complexity"]]
+    assert set(statuses) == {"not_applicable"}
+
+
 @pytest.mark.parametrize("name", ["adapter", "mean of two", "gain", "wrapped", "product"])
 def test_parallel_paths_and_gains_lose_no_measure(plain, name):
     parts = [LAYERS[name](part) if isinstance(part, nn.Linear) else part for part in copy.deepcopy(trained("mlp")[0])]
