@@ -37,7 +37,7 @@ def estimate(zoos: Zoos = "default", settings: Settings | None = None) -> pd.Dat
         zoo, note = _open_or_stand_in(spec)
         forecasts[spec.name] = _forecast(ZooCollection(zoo, settings), settings, check=not note)
         notes.append(note)
-    return _plan(forecasts, notes)
+    return _plan(forecasts, notes, settings)
 
 
 def estimate_checkpoints(
@@ -49,7 +49,7 @@ def estimate_checkpoints(
 ) -> pd.DataFrame:
     """Like `estimate`, for the arguments of `measure_checkpoints`."""
     collection = open_checkpoints(checkpoints, model, data, settings or Settings(), **details)
-    return _plan({collection.name: _forecast(collection, collection.settings, check=True)}, [""])
+    return _plan({collection.name: _forecast(collection, collection.settings, check=True)}, [""], collection.settings)
 
 
 def _forecast(collection: Collection, settings: Settings, *, check: bool) -> Forecast:
@@ -61,11 +61,11 @@ def _forecast(collection: Collection, settings: Settings, *, check: bool) -> For
     return forecast_of(collection, ledger, columns, settings)
 
 
-def _plan(forecasts: dict[str, Forecast], notes: list[str]) -> pd.DataFrame:
+def _plan(forecasts: dict[str, Forecast], notes: list[str], settings: Settings) -> pd.DataFrame:
     rows = [vars(forecast) | {"seconds": sum(forecast.seconds.values())} for forecast in forecasts.values()]
     columns = pd.Index(["models", "to_train", "values", "seconds", "bytes"])
     plan = pd.DataFrame(rows, pd.Index(forecasts, name="zoo"), columns).assign(note=notes)
-    plan.attrs["advice"] = advice(list(forecasts.values()))
+    plan.attrs["advice"] = advice(list(forecasts.values()), settings.budget)
     return plan
 
 

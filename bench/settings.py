@@ -7,6 +7,8 @@ from typing import Any
 
 from ..zoo.support.errors import InputError
 
+QUICK_BUDGET = 0.02
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -48,7 +48,7 @@ def time_command(arguments, folder, environment=None):
     """Seconds, and the peak megabytes of its largest process."""
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        command = [sys.executable, "-m", "gapbench.bench", *arguments]
+        command = [sys.executable, "-P", "-m", "gapbench.bench", *arguments]
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start

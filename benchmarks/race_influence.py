@@ -27,7 +27,7 @@ def learning_coefficient():
     from devinterp.slt.sampler import estimate_learning_coeff_with_summary
 
     module, x, y = subject()
-    name, step_size = "local_learning_coefficient", 1e-7
+    name, step_size = "local_learning_coefficient", 1e-5
 
     def ours(seed):
         return tuple(evaluate(module, x, y, [name], seed=seed, options={name: {"step_size": step_size}}).iloc[0, :2])

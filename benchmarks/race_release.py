@@ -1,5 +1,6 @@
 """The 79 measures of release 0.1.0 and its default suite, against that release; and the command against Python."""
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -59,17 +60,18 @@ def resnet18():
 
 @race
 def default_suite():
-    """With 19 more measures than the release has."""
+    """With 19 more measures than the release has. Our run is kept beside the subjects, for commands.py."""
 
-    def run(environment=None):
-        with tempfile.TemporaryDirectory() as folder:
-            time_command(["run", "--all"], folder, environment)
+    def ours(_):
+        shutil.rmtree(folder := subjects.KEPT / "default_suite", ignore_errors=True)
+        folder.mkdir(parents=True)
+        return Timed(time_command(["run", "--all"], folder)[0], None)
 
     def peer(_):
-        with release_environment() as environment:
-            run(environment)
+        with release_environment() as environment, tempfile.TemporaryDirectory() as folder:
+            return Timed(time_command(["run", "--all"], folder, environment)[0], None)
 
-    return Race("The default suite, from nothing", NAME, 1 / 1.3, lambda _: run(), peer, lambda _: None, repeats=1)
+    return Race("The default suite, from nothing", NAME, 1 / 1.3, ours, peer, lambda _: None, repeats=1)
 
 
 @race

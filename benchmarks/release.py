@@ -19,13 +19,19 @@ COMMIT = "0acbd4e"
 HERE = Path(__file__).parent
 
 
+def extract(paths, folder):
+    """Write the release's files under `folder`/gapbench."""
+    archive = ["git", "archive", "--prefix=gapbench/", COMMIT, *paths]
+    content = subprocess.run(archive, cwd=HERE.parent, capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(content)) as files:
+        files.extractall(folder, filter="data")
+
+
 @contextmanager
 def release_environment():
     """The variables under which `import gapbench` gives the release."""
-    archive = ["git", "archive", "--prefix=gapbench/", COMMIT, "bench", "measures", "reports", "zoo"]
-    content = subprocess.run(archive, cwd=HERE.parent, capture_output=True, check=True).stdout
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(content)) as files:
-        files.extractall(folder, filter="data")
+    with tempfile.TemporaryDirectory() as folder:
+        extract(["bench", "measures", "reports", "zoo"], folder)
         Path(folder, "gapbench", "__init__.py").touch()
         yield os.environ | {"PYTHONPATH": folder}
 

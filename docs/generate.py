@@ -2,8 +2,8 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -11,21 +11,18 @@ import pandas as pd
 from gapbench.bench import catalogue
 from gapbench.bench.listing import zoos
 from gapbench.measures import registered
-from gapbench.reports import known_measures, read_results, render, score_zoos, summary_table
-from gapbench.reports.display.board_tables import leaderboard_tables
-from gapbench.reports.display.labels import interval_text, label, number
-from gapbench.reports.display.table_parts import Cell, Table
+from gapbench.reports import known_measures, read_results
+from gapbench.reports.display.labels import label, number
 from gapbench.reports.scores import picking
 from gapbench.zoo.spec import SUITES
 
 DOCS = Path(__file__).parent
-RESULTS = DOCS / "results"
+sys.path.append(str(DOCS))
+
+import result_blocks  # noqa: E402
+from result_blocks import RESULTS, grid  # noqa: E402
+
 BLOCK = re.compile(r"(<!-- generated: (\w+)([\w -]*?) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def grid(header: list[str], rows: list[list[str]], text_columns: tuple[int, ...]) -> str:
-    table = Table("", header, [list(map(Cell, row)) for row in rows], pd.DataFrame(), text_columns=text_columns)
-    return render([table], "md")
 
 
 def measures() -> str:
@@ -68,30 +65,6 @@ def track_records_text() -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-@cache
-def cards(suite: str) -> list:
-    return score_zoos(RESULTS, list(SUITES[suite]))
-
-
-def summary(suite: str) -> str:
-    return render([summary_table(cards(suite))], "md")
-
-
-def leaderboard(suite: str, top: str) -> str:
-    return render(leaderboard_tables(cards(suite), top=int(top)), "md")
-
-
-def health() -> str:
-    rows = []
-    for card in cards("development"):
-        table = card.table(["kendall"])
-        best, count = table.iloc[0], table.loc["region_count"]
-        interval = f"{number(count['kendall'], 2)} {interval_text(count['kendall_low'], count['kendall_high'])}"
-        winner = f"{label(best.name, best['direction'])} {number(best['kendall'] * best['direction'], 2)}"
-        rows.append([card.name, str(card.health), winner, interval, f"{count['rank']} of {table['rank'].count()}"])
-    return grid(["zoo", "health", "best measure, τ", "region_count τ", "its rank"], rows, (0, 1, 2))
-
-
 def track_records() -> str:
     records = {name: picking.TrackRecord(**record) for name, record in json.loads(track_records_text()).items()}
     needs = {name: registered()[name].needs for name in records}
@@ -110,8 +83,14 @@ def findings(study: str) -> str:
     return grid(list(table.columns), table.to_numpy().tolist(), (0, 1, 2))
 
 
+def benchmark(name: str, text_columns: str = "1") -> str:
+    table = pd.read_csv(RESULTS / "benchmarks" / f"{name}.csv", dtype=str, keep_default_na=False)
+    return grid(list(table.columns), table.to_numpy().tolist(), tuple(range(int(text_columns))))
+
+
 BLOCKS: dict[str, Callable[..., str]] = {
-    block.__name__: block for block in (measures, built_in_zoos, summary, leaderboard, health, track_records, findings)
+    block.__name__: block
+    for block in (measures, built_in_zoos, track_records, findings, benchmark, *result_blocks.BLOCKS)
 }
 
 
@@ -128,5 +107,6 @@ def pages() -> list[Path]:
 if __name__ == "__main__":
     known_measures.FILE.write_text(catalogue_copy(), "utf-8")
     picking.RECORDS_FILE.write_text(track_records_text(), "utf-8")
+    result_blocks.draw_answer(RESULTS / "answer.png")
     for page in pages():
         page.write_text(regenerated(page), "utf-8")

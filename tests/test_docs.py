@@ -1,4 +1,5 @@
 import copy
+import json
 import re
 import runpy
 import tomllib
@@ -8,13 +9,15 @@ import pytest
 
 from gapbench.measures import evaluate
 from gapbench.reports import known_measures
+from gapbench.reports.result_files import read_manifest
 from gapbench.reports.scores import picking
-from gapbench.zoo.spec import parse_zoo
+from gapbench.zoo.spec import SUITES, parse_zoo
 from gapbench.zoo.support.user_code import UserFile
 from tiny import trained
 
 ROOT = Path(__file__).parent.parent
 GENERATE = runpy.run_path(str(ROOT / "docs/generate.py"))
+WALKTHROUGHS = runpy.run_path(str(ROOT / "docs/walkthroughs.py"))
 
 
 @pytest.mark.parametrize("page", GENERATE["pages"](), ids=lambda page: page.name)
@@ -44,6 +47,29 @@ def test_the_measures_in_the_docs_work(page, tmp_path):
 
 def test_the_track_records_are_those_of_the_published_results():
     assert GENERATE["track_records_text"]() == picking.RECORDS_FILE.read_text("utf-8"), "run `make docs`"
+
+
+def test_the_confirmation_suite_was_measured_by_the_code_that_was_frozen():
+    frozen = json.loads((ROOT / "docs/results/frozen.json").read_bytes())["measures"]
+    for zoo in (*SUITES["development"], *SUITES["confirmation"]):
+        columns = read_manifest(ROOT / "docs/results" / zoo)["measures"]
+        assert {name: column["key"] for name, column in columns.items()}.items() <= frozen.items(), zoo
+
+
+def outputs_in(text):
+    return re.findall(r"```text\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize("page", WALKTHROUGHS["PAGES"], ids=lambda page: page.name)
+@pytest.mark.parametrize("zoos", ["--zoo smoke --budget 0.05", pytest.param("--all", marks=pytest.mark.slow)])
+def test_the_walkthroughs_run_and_print_what_they_show(page, zoos, tmp_path):
+    fresh = outputs_in(WALKTHROUGHS["replayed"](page, tmp_path, lambda line: line.replace("--all", zoos)))
+    shown = outputs_in(page.read_text("utf-8"))
+    assert len(fresh) == len(shown) > 1
+    for new, old in zip(fresh, shown, strict=True):
+        # The figures depend on the zoos and the processor, but the words that the page shows should still be there.
+        new_words, old_words = (set(re.findall(r"[a-z_]{4,}", text)) for text in (new, old))
+        assert len(new_words & old_words) > 0.5 * len(old_words), new
 
 
 def test_the_zoo_in_the_docs_reads():

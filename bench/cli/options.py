@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 from ...zoo.support.errors import InputError
-from ..settings import Settings
+from ..settings import QUICK_BUDGET, Settings
 
 if TYPE_CHECKING:
     from ...reports import Protocol
@@ -30,7 +30,6 @@ Plugins = Annotated[
 DryRun = Annotated[bool, Option("--dry-run", help="Estimate the work, its time and its disk; do none.")]
 Seed = Annotated[int, Option(help="Fixes the measures' random draws.")]
 _BUDGET_HELP = "Scales every default sample count: 0.1 is ten times cheaper."
-_QUICK_BUDGET = 0.02
 Budget = Annotated[float, Option(help=_BUDGET_HELP)]
 Figures = Annotated[
     Literal["pdf", "svg", "png", "none"], Option(help="The format of the figures saved beside the page.")
@@ -80,8 +79,14 @@ class MeasureOptions:
         if self.quick:
             from ...reports.scores.summary import FAMILIES
 
-            measures = [*FAMILIES.values(), "train_error", "committee_disagreement", *(measures or ())]
-            budget = _QUICK_BUDGET
+            measures = [
+                *FAMILIES.values(),
+                "train_error",
+                "committee_disagreement",
+                "geometric_collapse_bound",
+                *(measures or ()),
+            ]
+            budget = QUICK_BUDGET
         return work.settings(
             measures=measures,
             plugins=self.plugin or (),

@@ -110,7 +110,7 @@ def estimate_table(plan: pd.DataFrame) -> Table:
     notes = [
         *dict.fromkeys(filter(None, plan["note"])),
         *plan.attrs["advice"],
-        "Times are rough: they come from one batch of each architecture on this machine.",
+        "Times are rough: they come from timing a few predictions on this machine.",
     ]
     header = ["zoo", "models", "to train", "values to compute", "time", "disk"]
     return Table("What this run would do", header, rows, plan.reset_index(), below=notes, text_columns=(0,))

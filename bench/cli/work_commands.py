@@ -139,6 +139,9 @@ def study_command(
     train_size: Annotated[int | None, Option(min=8, help="More training rows than the study's own.")] = None,
     seeds: Annotated[int | None, Option(min=1, help="Seeds of each configuration.")] = None,
     suite: Annotated[Literal["default", "full", "development"], Option(help="The zoos of `combine`.")] = "default",
+    zoo: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="The networks of `regions`, `collapse` and `transfer`.")
+    ] = None,
     seed: Seed = 0,
     budget: Budget = 1.0,
     work: WorkOptions,
@@ -150,7 +153,7 @@ def study_command(
     if name is None:
         return print("\n".join(f"{known:18}{study.title}" for known, study in studies.STUDIES.items()))
     settings = work.settings(seed=seed, budget=budget)
-    findings = bench.run_study(name, settings, data=data, train_size=train_size, seeds=seeds, suite=suite)
+    findings = bench.run_study(name, settings, data=data, train_size=train_size, seeds=seeds, suite=suite, zoo=zoo)
     print(findings)
     say(f"Tables and figures: {findings.folder}")
     for failure in findings.failures:

@@ -7,7 +7,7 @@ from ..cache.entries import Entry
 from ..cache.keys import Column
 from ..cache.ledger import Ledger, Missing
 from ..model_sets.collection import Collection
-from ..settings import Settings
+from ..settings import QUICK_BUDGET, Settings
 from .backends import local_jobs
 from .costs import measure_seconds
 from .progress import duration
@@ -57,7 +57,7 @@ def forecast_of(collection: Collection, ledger: Ledger, columns: list[Column], s
     return forecast
 
 
-def advice(forecasts: list[Forecast]) -> list[str]:
+def advice(forecasts: list[Forecast], budget: float) -> list[str]:
     """Sentences on the time that the work will take, on what costs most, and on the options that would shorten it."""
     seconds = sum((Counter(forecast.seconds) for forecast in forecasts), Counter[str]())
     if not (total := seconds.total()):
@@ -68,8 +68,7 @@ def advice(forecasts: list[Forecast]) -> list[str]:
     if seconds.total() > total / 5:
         costliest = [f"{name} ({duration(part)})" for name, part in seconds.most_common(_COSTLIEST)]
         sentences.append(f"The measures that cost most are {', '.join(costliest)}.")
-        sentences.append(
-            "To shorten it, --quick runs one measure of each main family, --measures picks some, and --budget 0.1 "
-            "draws a tenth of the samples."
-        )
+        quick = "--quick runs one measure of each main family, " if budget > QUICK_BUDGET else ""
+        fewer = f"--budget {budget / 10:g} draws a tenth of the samples"
+        sentences.append(f"To shorten it, {quick}--measures picks some of them, and {fewer}.")
     return sentences

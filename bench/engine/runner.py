@@ -96,7 +96,7 @@ class Runner:
             return
         forecasts = [forecast_of(collection, self._ledger, columns, self._settings) for collection in collections]
         if sum(sum(forecast.seconds.values()) for forecast in forecasts) > LONG_SECONDS:
-            say(" ".join(advice(forecasts)))
+            say(" ".join(advice(forecasts, self._settings.budget)))
 
     def _jobs_for(self, collection: Collection) -> JobMaker:
         return JobMaker(collection, self._ledger, self._settings, self._outbox)

@@ -19,8 +19,8 @@ _SHARES = [0.025, 0.05, 0.1, 0.25, 0.5]
 
 
 def study(lab: Lab) -> list[Finding]:
-    zoo = lab.run("resnet", [*_SHOWN, "geometric_collapse_bound"])
-    grid = {"model": "resnet", "train_size": 1024, "epochs": 30, "gc_penalty": [0.0, 0.001, 0.01], "seeds": 4}
+    zoo = lab.networks([*_SHOWN, "geometric_collapse_bound"])
+    grid = lab.network_grid(model="resnet", train_size=1024, epochs=30, gc_penalty=[0.0, 0.001, 0.01], seeds=4)
     tables = dict.fromkeys(_STRONGER, zoo.table) | {"gc_penalty": lab.run("penalty", _SHOWN, [grid]).table}
     table = zoo.table.assign(
         poincare=lambda t: t["cdnv"] / t["geometric_collapse"],
@@ -73,7 +73,7 @@ def _nearest_mean_error(subject: Subject) -> float:
 def _sampling_errors(subject: Subject, repeats: int = 40) -> list[dict[str, Any]]:
     """How far a model's embedding GC moves when only a share of its Jacobian is seen."""
     view = Network(subject.trained.model, sample_of(subject.train), subject.context)
-    x = view.points[: min(1024, 2**16 // view.points[0].numel())].clone().requires_grad_()
+    x = view.points[: min(1024, 2**19 // view.points[0].numel())].clone().requires_grad_()
     gradients = [torch.autograd.grad(feature.sum(), x, retain_graph=True)[0] for feature in view.embed(x)[1].T]
     squares = torch.stack(gradients, 1).flatten(2).square().cpu()
     generator, rows = torch.Generator().manual_seed(0), []

@@ -17,6 +17,7 @@ from ...zoo.data.rows import Rows
 from ...zoo.spec import parse_zoo, read_zoo
 from ...zoo.support.cells import levels
 from ...zoo.support.delimited import to_csv
+from ...zoo.support.errors import InputError
 from ...zoo.support.files import write_atomically
 from ...zoo.support.fingerprints import digest, fingerprint
 from ...zoo.zoo import Zoo
@@ -27,6 +28,8 @@ from ..model_sets.zoos import ZooCollection
 from ..settings import Settings
 
 Grid = dict[str, Any]
+_NETWORKS = "resnet"
+_STUDIED_AXES = ("lr", "batch_size", "weight_decay")
 
 
 @dataclass(frozen=True)
@@ -70,15 +73,32 @@ class Lab:
     train_size: int | None
     seeds: int | None
     suite: str
+    zoo: str | None = None
     failures: list[str] = field(default_factory=list)
 
     @property
     def folder(self) -> Path:
         return Path(self.settings.out) / "studies" / self.name
 
+    def networks(self, measures: Sequence[str]) -> Experiment:
+        """The zoo that varies the learning rate, the batch size and the weight decay."""
+        if missing := [axis for axis in _STUDIED_AXES if axis not in read_zoo(self.zoo or _NETWORKS).axes]:
+            raise InputError(f"this study needs a zoo that varies {missing[0]}, and {self.zoo} does not")
+        return self.run(self.zoo or _NETWORKS, measures)
+
+    def network_grid(self, **own: Any) -> Grid:
+        """A study's own settings. A zoo that the user chose has the last word on those that it does not vary."""
+        if self.zoo is None:
+            return own
+        fixed = {
+            key: value for key, value in read_zoo(self.zoo).source["grid"][0].items() if not isinstance(value, list)
+        }
+        return own | {key: value for key, value in fixed.items() if not isinstance(own.get(key), list)}
+
     def open(self, name: str, grids: list[Grid] | None = None) -> Zoo:
-        """A zoo of these grids, or the built-in one of this name, with the user's changes of scale."""
-        source = read_zoo(name).source if grids is None else {"name": name, "data": "mnist1d", "grid": grids}
+        """A zoo of these grids, or else the one of this name, with the user's changes of scale."""
+        spec = read_zoo(name if grids is None else self.zoo or _NETWORKS)
+        source = spec.source if grids is None else {"name": name, "data": spec.source["data"], "grid": grids}
         scaled = []
         for grid in source["grid"]:
             changes = {"train_size": self.train_size, "seeds": self.seeds}
@@ -89,7 +109,9 @@ class Lab:
         if isinstance(data, dict):
             unused = ("shifted", "unlabelled_size", "validation_size")
             data = {key: value for key, value in data.items() if key not in unused}
-        return Zoo(parse_zoo(source | {"data": data, "grid": scaled}))
+        return Zoo(
+            parse_zoo(source | {"data": data, "grid": scaled}, spec.folder if spec.file and not self.data else Path())
+        )
 
     def run(
         self, name: str, measures: Sequence[str | Callable[..., Any]], grids: list[Grid] | None = None

@@ -13,13 +13,15 @@ from .evidence import STRONG, Finding, Interval, correlation, curves, ratio
 from .lab import Experiment, Lab, Subject
 
 _COUNTS = [f"region_count{ending}" for ending in ("", "_2d", "_3d", "_4d", "_5d", "_random_direction", "_hull")]
-_PAPER = {"resnet": 0.98, "trees": 0.96, "forests": 0.98}
+_PAPER_ON_NETWORKS, _PAPER_ON_TREES = 0.98, {"trees": 0.96, "forests": 0.98}
 _DECAYS = [1e-5, 2e-4, 6e-4, 2e-3, 6e-3, 2e-2]
 
 
 def study(lab: Lab) -> list[Finding]:
-    zoos = {name: lab.run(name, _COUNTS) for name in _PAPER}
-    grid = {"model": "resnet", "train_size": 1024, "lr": 0.03, "weight_decay": _DECAYS, "seeds": 4}
+    networks = lab.networks(_COUNTS)
+    main, trees = networks.results.name, {} if lab.zoo else _PAPER_ON_TREES
+    zoos = {main: networks} | {name: lab.run(name, _COUNTS) for name in trees}
+    grid = lab.network_grid(model="resnet", train_size=1024, lr=0.03, weight_decay=_DECAYS, seeds=4)
     zoos["decay"] = lab.run("decay", _COUNTS[:1], [grid])
     r = {
         (name, count): correlation(zoo.table, count, "gap", zoo.axes, average_seeds=True)
@@ -34,7 +36,7 @@ def study(lab: Lab) -> list[Finding]:
         ),
     )
     _draw_counts(lab, zoos, r)
-    _draw_planes(lab, zoos["resnet"])
+    _draw_planes(lab, networks)
 
     findings = [
         Finding(
@@ -42,16 +44,16 @@ def study(lab: Lab) -> list[Finding]:
             f"r = {r[name, _COUNTS[0]]}",
             r[name, _COUNTS[0]].above(STRONG),
         )
-        for name, paper in _PAPER.items()
+        for name, paper in ({main: _PAPER_ON_NETWORKS} | trees).items()
     ]
     for claim, counts in (
         ("in 2 to 5 dimensions", _COUNTS[1:5]),
         ("on random directions and in the convex hull", _COUNTS[5:]),
     ):
-        weakest = min(counts, key=lambda count: r["resnet", count].value)
-        result = f"the weakest on resnet is {weakest}, r = {r['resnet', weakest]}"
-        findings.append(Finding(f"It does so {claim} too.", result, r["resnet", weakest].above(STRONG)))
-    by_rate, by_batch = (ratio(zoos["resnet"].table, _COUNTS[0], axis) for axis in ("lr", "batch_size"))
+        weakest = min(counts, key=lambda count: r[main, count].value)
+        result = f"the weakest on {main} is {weakest}, r = {r[main, weakest]}"
+        findings.append(Finding(f"It does so {claim} too.", result, r[main, weakest].above(STRONG)))
+    by_rate, by_batch = (ratio(networks.table, _COUNTS[0], axis) for axis in ("lr", "batch_size"))
     decay = r["decay", _COUNTS[0]]
     return [
         *findings,
@@ -68,22 +70,23 @@ def study(lab: Lab) -> list[Finding]:
 
 
 def _draw_counts(lab: Lab, zoos: dict[str, Experiment], r: dict[tuple[str, str], Interval]) -> None:
-    with lab.figure("regions", 6) as grid:
+    main = next(iter(zoos))
+    with lab.figure("regions", len(zoos) + 2, columns=len(zoos) // 2 + 1) as grid:
         for axes, (name, zoo) in zip(grid, zoos.items(), strict=False):
-            by = zoo.axes[0] if name in ("resnet", "decay") else "criterion"
+            by = zoo.axes[0] if name in (main, "decay") else "criterion"
             scatter(axes, zoo.table[_COUNTS[0]], zoo.table["gap"], zoo.table[by])
             axes.set(
                 xlabel=_COUNTS[0], ylabel="gap", title=f"{name}: r = {r[name, _COUNTS[0]].value:.2f}, seeds averaged"
             )
             axes.legend(title=by, fontsize=6, title_fontsize=6)
-        curves(grid[4], zoos["resnet"].table, "lr", _COUNTS[0], "batch_size")
-        grid[4].set(xscale="log", title="resnet")
-        grid[4].legend(title="batch_size", fontsize=6, title_fontsize=6)
-        value, low, high = zip(*(r["resnet", count] for count in _COUNTS), strict=True)
+        curves(grid[-2], zoos[main].table, "lr", _COUNTS[0], "batch_size")
+        grid[-2].set(xscale="log", title=main)
+        grid[-2].legend(title="batch_size", fontsize=6, title_fontsize=6)
+        value, low, high = zip(*(r[main, count] for count in _COUNTS), strict=True)
         names = [count.removeprefix("region_count").lstrip("_") or "1d" for count in _COUNTS]
-        grid[5].hlines(names, low, high)
-        grid[5].plot(value, names, "o")
-        grid[5].set(xlabel="r with the gap", title="resnet: other spans", ylim=(len(names) - 0.5, -0.5))
+        grid[-1].hlines(names, low, high)
+        grid[-1].plot(value, names, "o")
+        grid[-1].set(xlabel="r with the gap", title=f"{main}: other spans", ylim=(len(names) - 0.5, -0.5))
 
 
 def _first_plane(subject: Subject) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def study(lab: Lab) -> list[Finding]:
     if len(names) < 4:
         raise InputError("the transfer study needs a data set with 4 or more classes")
     source, new = np.split(np.array(names), [round(0.6 * len(names))])
-    grid = {"model": "resnet", "classes": source.tolist(), "train_size": 1024, "epochs": 40, "seeds": 2}
+    grid = lab.network_grid(model="resnet", classes=source.tolist(), train_size=1024, epochs=40, seeds=2)
     grid |= {"lr": [0.1, 0.03, 0.01], "batch_size": [32, 128], "weight_decay": [1e-5, 5e-3]}
     zoo = lab.run("pretraining", list(_SOURCES), [grid])
     target = make_split(zoo.collection.zoo.pools, SplitSettings(classes=tuple(new.tolist()), train_size=2)).test

@@ -41,9 +41,8 @@ def input_margin(model: Network, rows: RowCount = 1024, level: float = 0.5) -> E
 def constrained_margin(model: Network, rows: RowCount = 1024, share: float = 0.7) -> Estimate:
     """`input_margin` for moves within the leading principal directions of the inputs.
 
-    These are the fewest directions that hold `share` of the sampled rows' variance. It is the first-order form of
-    the measure of Mouton et al. 2024 (arXiv 2308.15466), who search for the boundary. The standard error
-    leaves out that of the directions.
+    These are the fewest directions that hold `share` of the training inputs' variance. It is the first-order form of
+    the measure of Mouton et al. 2024 (arXiv 2308.15466), who search for the boundary.
     """
     return quantile(model, constrained_distances(model, rows, share), 0.5)
 

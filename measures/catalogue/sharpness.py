@@ -25,7 +25,7 @@ from ..estimators.curvature.unfused import Unfused
 
 @measure(title="Top Hessian eigenvalue")
 def hessian_top_eigenvalue(
-    model: Network, rows: RowCount = 1024, tolerance: float = 0.01, precision: Precision = 0.02
+    model: Network, rows: RowCount = 1024, tolerance: float = 3e-3, precision: Precision = 0.02
 ) -> Estimate:
     """The largest eigenvalue of the Hessian of the mean cross-entropy.
 

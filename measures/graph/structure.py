@@ -167,8 +167,14 @@ def _rectifies_a_layer(call: Call, found: Structure) -> bool:
     """Whether it may be an activation that is written by hand, as `x.clamp(min=0)` and `x * (x > 0)` are."""
     if call.operation not in _RECTIFIERS_BY_HAND or call.shape != call.input.shape:
         return False
-    source = found.steps.get(call.sources[0].key)
-    return source is not None and source.kind in ("layer", "folded")
+    return _is_linear_output(call.sources[0], found)
+
+
+def _is_linear_output(call: Call, found: Structure) -> bool:
+    """Of a layer, or of a sum or a norm that one feeds."""
+    if step := found.steps.get(call.key):
+        return step.kind in ("layer", "folded")
+    return call.operation in ("add", *_NORMS) and any(_is_linear_output(source, found) for source in call.sources)
 
 
 def _note_what_is_hidden(calls: list[Call], survey: Survey, found: Structure) -> None:

@@ -142,6 +142,10 @@ class Model:
         """For each value of a point, 1 if a random move may change it and 0 if not, as for a sentence's mask."""
         return torch.ones_like(self.points[0])
 
+    def without_padding(self, x: Tensor, values: Tensor) -> Tensor:
+        """`values` of the inputs or points `x`, as (rows, positions, …), with 0 wherever a sentence is padded."""
+        return values
+
     def _extra(self, need: Need, given: Value | None, lack: str) -> Value:
         self.memo.note_need(need)
         if given is None:

@@ -26,7 +26,7 @@ from .feature_reading import output_of_named_layer, read_features, readout_of
 from .memo import shared
 from .model import Context, Model, finite
 from .pass_sizes import is_large, rows_in_a_backward_pass, rows_in_a_pass
-from .token_points import embedded_points, padding_of
+from .token_points import attention_mask_of, embedded_points, padding_of
 
 
 def _with_float64(device: torch.device) -> torch.device:
@@ -130,6 +130,12 @@ class Network(Model):
         if sequences := self.folded.sequences:
             movable[..., sequences.width :] = 0
         return movable
+
+    def without_padding(self, x: Tensor, values: Tensor) -> Tensor:
+        mask = attention_mask_of(x, self.packing, self.folded.sequences)
+        if mask is None or values.ndim < 3 or values.shape[:2] != mask.shape:
+            return values
+        return values * mask.reshape(*mask.shape, *[1] * (values.ndim - 2)).to(values.dtype)
 
     @property
     @shared

@@ -24,6 +24,14 @@ def padding_of(module: nn.Module) -> int | None:
     return next((one for one in ids if isinstance(one, int)), None)
 
 
+def attention_mask_of(x: Tensor, packing: Packing | None, sequences: EmbeddedSequences | None) -> Tensor | None:
+    """Of packed inputs or of points, if they have one."""
+    if packing is None or "attention_mask" not in (field.name for field in packing.fields):
+        return None
+    packed = sequences.split(x)[0] if sequences and sequences.is_point(x) else x
+    return packing.unpack(packed)["attention_mask"]
+
+
 def embedded_points(folded: Folded, x: Tensor, packing: Packing | None, padding: int | None) -> Tensor:
     """Teach `folded` to take embedded sequences, and check that they give the logits that their tokens do."""
     layer = next(layer for layer in folded.structure.layers if layer.is_embedding)

@@ -9,7 +9,8 @@ from .correlations import Mean, Resampled
 from .definitions import CORRELATIONS, SCORES
 from .label_worth import worth_in_labels
 from .measure_info import MeasureInfo
-from .scorecard import Scorecard, budget_needed, ranks_of
+from .sampling_noise import budget_needed
+from .scorecard import Scorecard, ranks_of
 from .verdicts import compared_by, verdicts
 from .versions import aligned
 

@@ -95,6 +95,11 @@ def track_records(zoos: list[Results]) -> dict[str, TrackRecord]:
     return dict(sorted(records.items(), key=lambda item: -item[1].tau))
 
 
+def _stderrs(results: Results, measure: str) -> pd.Series:
+    details = results.details[results.details["measure"] == measure]
+    return _usable(results)["model"].map(details.set_index("model")["stderr"]).astype(float)
+
+
 def ranking(results: Results, measures: list[str]) -> Ranking | None:
     """None if none of these measures has a record better than chance, and a value for every model."""
     records = stored_records()
@@ -102,9 +107,10 @@ def ranking(results: Results, measures: list[str]) -> Ranking | None:
     if not candidates:
         return None
     measure = max(candidates, key=lambda name: records[name].tau)
-    table, details = _usable(results), results.details[results.details["measure"] == measure]
-    badness = _badness(results, measure, table)
-    stderr = table["model"].map(details.set_index("model")["stderr"]).astype(float)
+    badness, stderr = _badness(results, measure, _usable(results)), _stderrs(results, measure)
+    if measure.endswith("_disagreement") and not results.manifest["test_size"]:
+        # Without test data, the training error that is added back is that of the very sample that was taken off.
+        stderr = (stderr**2 - _stderrs(results, "train_error").fillna(0) ** 2).clip(lower=0) ** 0.5
     values, errors = badness.to_numpy(), stderr.fillna(0).to_numpy()
     better = [(value - values > 2 * np.hypot(error, errors)).sum() for value, error in zip(values, errors, strict=True)]
     rank = pd.Series(better, badness.index, dtype="Int64") + 1

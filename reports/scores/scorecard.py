@@ -15,14 +15,13 @@ from . import correlations, regression
 from .correlations import Bootstrap, Resampled
 from .definitions import CORRELATIONS, SCORES, Formula, Score
 from .health import Health, noise_ceiling, test_stderr
+from .jackknife import jackknifed
 from .measure_info import MeasureInfo, matching
 from .panel import NoScore, Panel, group_numbers
+from .sampling_noise import budget_needed, noise_ratios
 from .verdicts import compared_by, verdicts
 
 _FEWEST_MODELS = 3
-_JACKKNIFE_GROUPS = 10
-# A measure is too noisy if its standard error is above this share of its spread between models.
-_MOST_NOISE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,26 +191,15 @@ class Scorecard:
         if score == "r2":
             return [Resampled(r.value**2, r.draws**2, r.configurations) for r in self.resampled("pearson", panel)]
         if score not in CORRELATIONS:
-            return self._jackknifed(SCORES[score], panel)
+            scores = self.column(score).loc[list(panel.names), score].to_numpy(float)
+            formula, known = SCORES[score].formula, self.configuration.max() + 1
+            return jackknifed(lambda some: np.asarray(formula(self, some)[score]), panel, scores, known)
         values, results = self.linear_values(panel) if score == "pearson" else panel.values, []
         for name, x in zip(panel.names, values.T, strict=True):
             if (key := (score, name, panel.models.tobytes())) not in self._resamples:
                 self._resamples[key] = self._bootstrap.run(CORRELATIONS[score], x, panel.target, panel.configuration)
             results.append(self._resamples[key])
         return results
-
-    def _jackknifed(self, score: Score, panel: Panel) -> list[Resampled]:
-        """For scores too costly to bootstrap: leave out each of a few groups of configurations, and scale the moves."""
-        configurations = len(np.unique(panel.configuration))
-        groups = min(_JACKKNIFE_GROUPS, configurations)
-        group = np.random.default_rng(0).permutation(self.configuration.max() + 1)[panel.configuration] % groups
-        values = self.column(score.name).loc[list(panel.names), score.name].to_numpy(float)
-        try:
-            without = np.array([score.formula(self, panel.on_rows(group != g))[score.name] for g in range(groups)])
-        except NoScore:
-            without = np.full((groups, len(values)), np.nan)
-        draws = np.resize(values + np.sqrt(groups - 1) * (without - without.mean(0)), (correlations.DRAWS, len(values)))
-        return [Resampled(value, own, configurations) for value, own in zip(values, draws.T, strict=True)]
 
     def on_every_model(self, score: str) -> dict[str, Resampled]:
         """The score of each measure that covers all the models. A constant one gets what chance would."""
@@ -241,13 +229,8 @@ class Scorecard:
         """Each measure's typical standard error over its spread between models; NaN where the error is unknown."""
         if self.stderrs is None:
             return pd.Series(0.0, self.values.columns)
-        spread = (self.values.quantile(0.75) - self.values.quantile(0.25)) / 1.349
-        spread = spread.where(spread > 0, self.values.std())
-        ratios = self.stderrs.reindex(columns=self.values.columns).median() / spread
-        # The `noise` baseline draws anew for each model, so resampling the models covers another seed.
-        exempt = [name for name, info in self.measures.items() if info.measure == "noise" or name in self.obstacles]
-        exempt += [name for name, info in self.measures.items() if info.is_fixed_by_rows]
-        return ratios.mask(ratios.index.isin(exempt), 0.0)
+        ratios = noise_ratios(self.values, self.stderrs, self.measures)
+        return ratios.mask(ratios.index.isin(list(self.obstacles)), 0.0)
 
     def table(self, scores: Iterable[str] = SCORES) -> pd.DataFrame:
         """A row a measure, best first by the first score. Only measures that cover every model get a `rank`."""
@@ -332,11 +315,6 @@ def ranks_of(merits: pd.Series, repeats: Iterable[str]) -> pd.Series:
     counted = np.sort(merits.drop(index=list(repeats), errors="ignore").dropna().to_numpy(float))
     better = len(counted) - np.searchsorted(counted, merits.to_numpy(float), side="right")
     return pd.Series(1 + better, merits.index).where(merits.notna()).astype("Int64")
-
-
-def budget_needed(noise: float, info: MeasureInfo) -> float:
-    """The `--budget` at which a measure would no longer be too noisy; NaN if it is not."""
-    return float(f"{1.05 * info.budget * (noise / _MOST_NOISE) ** 2:.2g}") if noise > _MOST_NOISE else np.nan
 
 
 def _obstacle(values: np.ndarray, target: np.ndarray) -> Reason | None:

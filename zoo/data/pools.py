@@ -50,6 +50,8 @@ def make_pools(data: Data, spec: DataSpec) -> Pools:
         raise InputError(f"'{spec.name}' must return Datasets with a length: a zoo draws its own batches")
     if any(rows is not None and not len(rows) for rows in sources):
         raise InputError(f"'{spec.name}' has a part with no rows")
+    if spec.rows and spec.test:
+        raise InputError("`rows` takes the test rows from the training data, so it cannot be given with `test`")
     wanted = {"validation": spec.validation_size, "unlabelled": None if data.unlabelled else spec.unlabelled_size}
     sizes = {part: size for part, size in wanted.items() if size}
     if data.test is None or spec.rows:

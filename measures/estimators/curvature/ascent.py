@@ -16,8 +16,8 @@ from .searches import between, rows_to_check, rows_to_search, searching
 # Leading the gradient by part of its last change saves about a third of the steps.
 _LEAD = 0.5
 _STRIDE_DECAY = 0.75
-# Both come from the spread over seeds on trained networks. A row also moves the peak, which its own rise leaves out.
-_WIDENING, _PATH_ERROR = 1.2, 0.15
+# These come from the spread over seeds on trained networks. A row also moves the peak, which its rise leaves out.
+_WIDENING, _ERROR_OF_A_FALL, _ERROR_OF_A_LATE_RISE = 1.2, 0.15, 0.1
 
 
 def largest_rise(
@@ -42,11 +42,13 @@ def largest_rise(
 
 
 def _path_error(heights: list[float]) -> float:
-    """Relative. A search whose steps fall far below its best so far would end elsewhere on other rows."""
-    falls = [
-        1 - max(0.0, height) / best for height, best in zip(heights, accumulate(heights, max), strict=True) if best > 0
-    ]
-    return _PATH_ERROR * max(falls, default=0.0)
+    """Relative. A search would end elsewhere on other rows if it falls on its way, or finds most of its rise late."""
+    best_so_far = list(accumulate(heights, max))
+    shares = [max(0.0, height) / best for height, best in zip(heights, best_so_far, strict=True) if best > 0]
+    if not shares:
+        return 0.0
+    late = 1 - max(0.0, heights[0]) / best_so_far[-1]
+    return math.hypot(_ERROR_OF_A_FALL * (1 - min(shares)), _ERROR_OF_A_LATE_RISE * late)
 
 
 def _climb(

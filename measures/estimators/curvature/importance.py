@@ -4,7 +4,7 @@ A few examples carry most of a trained network's gradient and curvature, and a u
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -92,19 +92,14 @@ def mean_on_hard_rows(
     """
     sampler, is_known = HardRows(model, power), torch.zeros_like(model.y, dtype=torch.bool)
     known = torch.zeros(2, len(is_known), dtype=torch.float64, device=model.device)
-    for count in _growing(min(rows, len(model.x)), may_stop_early(model, precision)):
+    most = min(rows, len(model.x))
+    count = min(most, _FIRST_ROUND) if may_stop_early(model, precision) else most
+    while True:
         sample = sampler.draw(count)
         if len(new := sample.index[~is_known[sample.index]]):
             found = torch.atleast_2d(values_of(at_least_two(new)))[:, : len(new)].double()
             known[: len(found), new], is_known[new] = found, True
-        if is_precise(estimate := sample.mean(*known[:, sample.index]), precision):
-            break
-    return estimate, sample  # pyright: ignore[reportPossiblyUnbound] - there is always a round
-
-
-def _growing(most: int, in_rounds: bool) -> Iterator[int]:
-    count = _FIRST_ROUND if in_rounds else most
-    while count < most:
-        yield count
-        count = round(_GROWTH * count)
-    yield most
+        estimate = sample.mean(*known[:, sample.index])
+        if count == most or is_precise(estimate, precision):
+            return estimate, sample
+        count = min(most, round(_GROWTH * count))

@@ -14,11 +14,13 @@ from .importance import WeightedRows, hard_rows
 from .objective import Loss, Objective, cross_entropy, flatten
 from .searches import between, rows_to_check, rows_to_search, searching
 
-# A first search, on this share of the rows and to this tolerance, gives the real one its start.
-_FIRST_SHARE, _FIRST_TOLERANCE, _FEWEST_FIRST_ROWS = 1 / 8, 0.1, 32
+# The Hessian of this share of the rows gives the search its start.
+_FIRST_SHARE, _FEWEST_FIRST_ROWS = 1 / 8, 32
 _FEWEST_EXACT_ROWS = 64
 # Of the parameters' length, for a finite difference.
 _STEP = 3e-5
+# The share of the random start that is kept, for the directions in which the first rows do not curve.
+_UNFILTERED = 0.1
 
 
 def top_eigenvalue(
@@ -30,11 +32,10 @@ def top_eigenvalue(
     vector = torch.randn(sum(objective.sizes), generator=model.generator).to(objective.parameters[0])
     with searching(objective, sample, precision) as least_gain:
         if (few := int(_FIRST_SHARE * len(sample.index))) >= _FEWEST_FIRST_ROWS:
-            _, vector = top_pair(Hessian(objective, hard_rows(model, few)), vector, _FIRST_TOLERANCE)
+            vector = _filtered(vector, Hessian(objective, hard_rows(model, few)))
         if sample.are_all:
             return Estimate(largest_eigenvalue(Hessian(objective, sample), vector, tolerance, MAX_STEPS, tolerance / 3))
-        # The error left is about the square of the tolerance, over the distance to the next eigenvalue.
-        value, vector = top_pair(Hessian(objective, sample), vector, max(tolerance, math.sqrt(least_gain) / 2))
+        value, vector = top_pair(Hessian(objective, sample), vector, max(tolerance, least_gain))
     # To first order, an eigenvalue moves as the curvature along its eigenvector does. One forward pass gives most of
     # that curvature, and a few rows give the rest.
     fresh, few = rows_to_check(model, rows), hard_rows(model, max(rows // 8, min(rows, _FEWEST_EXACT_ROWS)))
@@ -43,6 +44,13 @@ def top_eigenvalue(
     rest = few.mean(exact - on_few)
     stderr = math.hypot(sample.mean(on_sample).stderr, rest.stderr * math.sqrt(len(exact) / len(on_sample)))
     return between(Estimate(value, stderr), propagate(operator.add, fresh.mean(on_fresh), rest))
+
+
+def _filtered(vector: Tensor, hessian: Hessian) -> Tensor:
+    """One product takes out most of the flat directions. More would favour this Hessian's top over the real one's."""
+    image = hessian(vector / vector.norm())
+    length = image.norm()
+    return image / length + _UNFILTERED * vector / vector.norm() if 0 < length < math.inf else vector
 
 
 @torch.no_grad()

@@ -10,10 +10,13 @@ from torch import Tensor
 from ... import Estimate, Model, mean_of
 
 
+def widened(estimate: Estimate, freedom: float) -> Estimate:
+    """A few draws often understate their spread, most of all if they are skewed, so it is widened by Student's t."""
+    return Estimate(estimate.value, estimate.stderr * float(scipy.special.stdtrit(freedom, 0.9875)) / 2)
+
+
 def mean_of_few(draws: Tensor) -> Estimate:
-    """A few draws often understate their spread, so the error is widened until two of it cover as Student's t says."""
-    mean, stderr = mean_of(draws)
-    return Estimate(mean, stderr * float(scipy.special.stdtrit(len(draws) - 1, 0.975)) / 2)
+    return widened(mean_of(draws), len(draws) - 1)
 
 
 def noisy_mean(values: Tensor, variances: Tensor, unseen: float) -> Estimate:

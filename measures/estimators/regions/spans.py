@@ -52,13 +52,19 @@ def mean_over_spans(model: Model, counts: Tensor, corners: int) -> Estimate:
     return Estimate(mean, stderr * math.sqrt(1 + model.unseen(held) * len(counts) * corners / held))
 
 
+def movable_at(model: Model, corners: Tensor) -> Tensor:
+    """For each flat point, 1 for the values that a random move may change."""
+    points = corners.reshape(-1, *model.points.shape[1:])
+    return model.without_padding(points, model.movable.expand_as(points)).reshape(corners.shape)
+
+
 def rays(model: Model, count: int, length: float) -> Iterator[Tensor]:
     """The training segments, each turned about its start to a random direction and scaled by `length`."""
     for segments in training_spans(model, count, 2):
         start, end = segments.unbind(1)
         direction = torch.stack([torch.randn(start.shape[1], generator=model.generator) for _ in start])
         reach = length * (end - start).norm(dim=1, keepdim=True)
-        yield torch.stack([start, start + reach * F.normalize(direction.to(start) * model.movable.flatten())], 1)
+        yield torch.stack([start, start + reach * F.normalize(direction.to(start) * movable_at(model, start))], 1)
 
 
 def hull_segments(model: Model, count: int, corners: int) -> Iterator[Tensor]:

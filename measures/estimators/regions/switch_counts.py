@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ... import Network, Step, Undefined
 from .lattices import box_lattice
-from .spans import mix
+from .spans import mix, movable_at
 from .switches import gaps, kinks, overlapping, switched, watch
 
 
@@ -34,7 +34,7 @@ def units_crossing(model: Network, centres: Tensor, directions: int, radius: flo
     size, generator, counts = centres.shape[2], model.device_generator, []
     for group in centres.split(max(1, model.batch_size // (2 * directions))):
         normal = [torch.randn(size, min(size, directions), generator=generator, device=model.device) for _ in group]
-        arms = radius * torch.linalg.qr((torch.stack(normal) * model.movable.reshape(-1, 1)).to(group)).Q.mT
+        arms = radius * torch.linalg.qr((torch.stack(normal) * movable_at(model, group).mT).to(group)).Q.mT
         counts.append(_units_between(model, group + torch.cat([arms, -arms], 1)))
     return torch.cat(counts)
 
@@ -42,10 +42,11 @@ def units_crossing(model: Network, centres: Tensor, directions: int, radius: flo
 def _units_between(model: Network, polytopes: Tensor) -> Tensor:
     """The number of units that have vertices on both sides of a kink, for each polytope."""
     ranges: dict[Step, tuple[Tensor, Tensor]] = {}
+    first_vertices = polytopes[:, 0].reshape(-1, *model.points.shape[1:])
 
     def widen(step: Step, value: Tensor) -> None:
         if step.kind == "activation":
-            by_vertex = value.reshape(len(polytopes), -1, value[0].numel())
+            by_vertex = value.squeeze(1).unflatten(0, (len(polytopes), -1))
             low, high = by_vertex.amin(1), by_vertex.amax(1)
             lowest, highest = ranges.get(step, (low, high))
             ranges[step] = lowest.minimum(low), highest.maximum(high)
@@ -54,7 +55,6 @@ def _units_between(model: Network, polytopes: Tensor) -> Tensor:
     for vertices in model.batches(polytopes.transpose(0, 1), max(2, model.batch_size // len(polytopes))):
         watch(model, vertices.transpose(0, 1).reshape(-1, *model.points.shape[1:]), widen)
     crossed = [
-        torch.stack([(low < kink) & (kink < high) for kink in kinks(step)]).any(0).sum(1)
-        for step, (low, high) in ranges.items()
+        torch.stack([(low < k) & (k < high) for k in kinks(step)]).any(0) for step, (low, high) in ranges.items()
     ]
-    return torch.stack(crossed).sum(0)
+    return torch.stack([model.without_padding(first_vertices, units).flatten(1).sum(1) for units in crossed]).sum(0)

@@ -1,5 +1,6 @@
 """Hidden activations, laid out a row an example, and the gradient of the margin with respect to them."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ... import Estimate, Network, NotApplicable, Step, margins_of, shared
 from ...graph.example_axes import by_example
 from ...views.model import finite
 from .jacobians import pullback
+from .principal_directions import leading_directions
 
 
 class MarginSlopes(NamedTuple):
@@ -50,23 +52,20 @@ def margin_slopes(model: Network, index: Tensor, layer: Step | None) -> Iterator
         logits, value = _watched(model, batch, layer)
         margins = margins_of(logits, model.y[batch])
         gradient = by_example(pullback(margins, value, torch.ones_like(margins)), axis, len(batch))
-        yield MarginSlopes(margins.detach(), gradient.norm(dim=1), by_example(value.detach(), axis, len(batch)))
+        seen = model.without_padding(model.x[batch], value.detach()) if layer else value.detach()
+        yield MarginSlopes(margins.detach(), gradient.norm(dim=1), by_example(seen, axis, len(batch)))
 
 
 def constrained_distances(model: Network, rows: int, share: float) -> Tensor:
     """Each sampled example's margin over its gradient's norm within the inputs' leading principal directions."""
-    index = model.sample(rows)
-    points = (model.points[index] * model.movable).flatten(1)
-    _, lengths, directions = torch.linalg.svd(points - points.mean(0), full_matrices=False)
-    variances = lengths.double().square()
-    leading = directions[: int((variances.cumsum(0) < share * variances.sum()).sum()) + 1]
+    index, (leading, variance) = model.sample(rows), leading_directions(model, share)
     distances = []
     for batch in model.batches(index, model.gradient_batch_size):
         logits, x = _watched(model, batch, None)
         margins = margins_of(logits, model.y[batch])
-        slopes = (pullback(margins, x, torch.ones_like(margins)).flatten(1) @ leading.T).norm(dim=1)
+        slopes = (pullback(margins, x, torch.ones_like(margins)).flatten(1) @ leading).norm(dim=1)
         distances.append(torch.where(margins == 0, 0, margins.detach() / slopes))
-    return torch.cat(distances) / (variances.sum() / len(points)).sqrt()
+    return torch.cat(distances) / math.sqrt(variance)
 
 
 def _watched(model: Network, batch: Tensor, layer: Step | None) -> tuple[Tensor, Tensor]:

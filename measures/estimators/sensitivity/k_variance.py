@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ... import Estimate, Network, Step, Undefined
 from ...views.model import finite
-from ..numerics.sampling_error import noisy_mean
+from ..numerics.sampling_error import noisy_mean, widened
 from .hidden import margin_slopes
 
 
@@ -20,7 +20,10 @@ def weighted_k_variance(model: Network, layer: Step, k: int, splits: int, classe
     chosen = eligible[torch.randperm(len(eligible), generator=model.generator)[:classes]]
     draws = torch.stack([_draws(model, layer, (y == c).nonzero()[:, 0], k, splits) for c in chosen])
     draws *= (counts[chosen] / counts[eligible].double().mean())[:, None]
-    return noisy_mean(draws.mean(1), draws.var(1) / splits, 1 - len(chosen) / len(eligible))
+    variances = draws.var(1) / splits
+    # Welch's degrees of freedom, which are few if one class has most of the noise.
+    freedom = (splits - 1) * float((variances.sum().square() / variances.square().sum()).nan_to_num(1))
+    return widened(noisy_mean(draws.mean(1), variances, 1 - len(chosen) / len(eligible)), freedom)
 
 
 def _draws(model: Network, layer: Step, members: Tensor, k: int, splits: int) -> Tensor:

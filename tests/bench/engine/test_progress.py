@@ -24,11 +24,12 @@ def test_a_log_names_the_running_measure_and_judges_the_time_left_by_the_work_do
 
 def test_advice_gives_the_time_the_costliest_measures_and_a_way_out():
     seconds = {TRAINING: 300, "cheap": 1, "slow": 240, "slower": 250, "some": 50}
-    time, costliest, way_out = advice([Forecast(seconds=seconds), Forecast(seconds={"slow": 60})])
+    time, costliest, way_out = advice([Forecast(seconds=seconds), Forecast(seconds={"slow": 60})], 1)
     assert time == "This will take about 15 min, of which training takes 5 min."
     assert costliest == "The measures that cost most are slow (5 min), slower (4 min), some (50 s)."
     assert "--quick" in way_out
-    assert len(advice([Forecast(seconds={TRAINING: 900, "cheap": 1})])) == 1
+    assert len(advice([Forecast(seconds={TRAINING: 900, "cheap": 1})], 1)) == 1
+    assert advice([Forecast(seconds=seconds)], 0.02)[-1].startswith("To shorten it, --measures picks")
 
 
 def seconds_of(names, rows=5000, view=Network, **settings):

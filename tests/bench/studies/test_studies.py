@@ -11,7 +11,9 @@ import pytest
 from gapbench.bench import Settings, run_study
 from gapbench.bench.studies import STUDIES, lab
 from gapbench.bench.studies.evidence import Interval, correlation, mean_interval, ratio
+from gapbench.reports import read_results
 from gapbench.zoo.spec import parse_zoo
+from gapbench.zoo.support.errors import InputError
 
 STRONG, POSITIVE, NEGATIVE = (0.7, math.inf), (0, math.inf), (-math.inf, 0)
 MORE, LESS = (1, math.inf), (-math.inf, 1)
@@ -24,7 +26,7 @@ CLAIMED = {
     "collapse": [LESS, LESS, MORE, MORE, *[LESS] * 4, None, POSITIVE, POSITIVE],
     "transfer": [POSITIVE, NEGATIVE] * 2,
     "width": [*[NEGATIVE] * 9, *[POSITIVE] * 5],
-    "combine": [(0.05, math.inf)],
+    "combine": [POSITIVE],
 }
 
 
@@ -40,7 +42,9 @@ def thinned(grid):
 
 
 def tiny_study(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(lab, "parse_zoo", lambda source: parse_zoo(source | {"grid": [*map(thinned, source["grid"])]}))
+    monkeypatch.setattr(
+        lab, "parse_zoo", lambda source, folder: parse_zoo(source | {"grid": [*map(thinned, source["grid"])]}, folder)
+    )
     findings = run_study(name, Settings(out=tmp_path, budget=0.02, jobs=1), data="digits", train_size=32, seeds=2)
     assert not findings.failures and list(findings.folder.glob("*.png"))
     return pd.read_csv(findings.folder / "findings.csv")
@@ -67,6 +71,21 @@ def test_a_second_run_of_a_study_loads_no_model(tmp_path, monkeypatch, in_proces
     first = tiny_study("transfer", tmp_path, monkeypatch)
     shutil.rmtree(tmp_path / "store/models")
     assert tiny_study("transfer", tmp_path, monkeypatch).equals(first) and not (tmp_path / "store/models").exists()
+
+
+def test_a_study_of_another_zoo_takes_its_data_and_its_networks(tmp_path, in_process):
+    grid = 'model = "mlp"\nwidth = 8\ntrain_size = 40\nepochs = 3\nlr = [0.1, 0.01]\nbatch_size = [8, 16]\nseeds = 1\n'
+    (zoo := tmp_path / "mine.toml").write_text(f'data = "digits"\n[[grid]]\n{grid}')
+    settings = Settings(out=tmp_path / "runs", budget=0.02, jobs=1)
+    with pytest.raises(InputError, match="varies weight_decay"):
+        run_study("regions", settings, zoo=str(zoo))
+    with pytest.raises(InputError, match="takes no zoo"):
+        run_study("width", settings, zoo=str(zoo))
+    zoo.write_text(zoo.read_text() + "weight_decay = [0.0, 0.01]\n")
+    findings = run_study("regions", settings, zoo=str(zoo))
+    assert findings.findings[0].claim.startswith("On mine,") and len(findings.findings) == 6
+    decay = read_results(findings.folder / "decay").manifest["spec"]
+    assert (decay["data"], decay["grid"][0]["model"], decay["grid"][0]["train_size"]) == ("digits", "mlp", 40)
 
 
 def test_a_study_through_the_command(bench, tmp_path):

@@ -13,7 +13,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from gapbench.measures import evaluate
-from tiny import blobs, estimate, fit, mlp, value
+from gapbench.measures.estimators.sensitivity.principal_directions import leading_directions
+from tiny import blobs, estimate, fit, mlp, value, view
 
 X, Y = blobs(60, spread=2.0)
 
@@ -71,6 +72,15 @@ def test_the_constrained_margin_of_a_linear_model():
     margins = linear(x).detach().diff()[:, 0].numpy() * (2 * y.numpy() - 1)
     distance = np.median(margins) / np.linalg.norm(PCA(0.7).fit(x.numpy()).components_ @ normal)
     assert value(linear, x, y, "constrained_margin") == pytest.approx(distance / x.numpy().var(0).sum() ** 0.5, 1e-4)
+
+
+@pytest.mark.parametrize("decay", [1.0, 0.2])
+def test_the_leading_directions_of_many_inputs(decay):
+    x, y = blobs(400, (300,))
+    x = x * torch.arange(1, 301) ** -decay
+    found, _ = leading_directions(view(nn.Linear(300, 3), x, y), 0.7)
+    expected = torch.from_numpy(PCA(0.7).fit(x.numpy()).components_)
+    assert found.T.shape == expected.shape and torch.linalg.svdvals(expected @ found).min() > 0.99
 
 
 def test_the_gi_score_of_a_threshold_off_the_middle():

@@ -131,10 +131,10 @@ def test_random_rewrites_give_the_same_value_or_a_refusal(plain, seed):
     assert set(table.status[["train_error", "training_loss", "margin", "region_count"]]) == {"ok"}, applied
 
 
-@pytest.mark.parametrize("name", ["clamp", "by its sign"])
+@pytest.mark.parametrize("name", ["clamp", "by its sign", "after a sum"])
 def test_an_activation_that_is_written_by_hand_does_not_shift_the_hidden_layer(name):
     module = copy.deepcopy(trained("mlp")[0])
-    module[1] = ACTIVATIONS[name]()
+    module[1] = ACTIVATIONS.get(name, lambda: Made(lambda x: (x + x.flip(1)).clamp(min=0)))()
     statuses = measured(module).status[["hidden_margin", "k_variance_margin", "local_complexity"]]
     assert set(statuses) == {"not_applicable"}
 

@@ -61,6 +61,14 @@ def test_a_point_between_two_sentences_has_the_mask_of_the_nearer():
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_more_padding_changes_no_measure():
+    padded = {name: torch.nn.functional.pad(field, (0, 6)) for name, field in INPUTS.items()}
+    names = ["hidden_margin", "input_margin", "k_variance_margin", "cross_polytope_crossings", "*_random_direction"]
+    options = {"cross_polytope_crossings": {"radius": 0.05}}
+    short, long = (evaluate(text_classifier(), x, Y, names, options=options, budget=0.3) for x in (INPUTS, padded))
+    assert set(long.status) == {"ok"} and disagreeing(short, long) == []
+
+
 def test_padding_without_a_mask_is_refused():
     for inputs in (INPUTS["input_ids"], {"input_ids": INPUTS["input_ids"]}):
         with pytest.raises(InputError, match="no attention mask"):

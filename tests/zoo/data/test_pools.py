@@ -36,6 +36,11 @@ def test_no_input_is_in_two_parts_even_if_it_repeats(seed):
     assert not parts["unlabelled"][1].any() and len(parts["train"][1]) > 250
 
 
+def test_a_range_of_rows_does_not_silently_replace_the_test_data():
+    with pytest.raises(InputError, match="cannot be given with `test`"):
+        parts_of(Data(numbered(np.arange(50)), numbered(np.arange(50, 60))), rows=[0, 40], test="other.npz")
+
+
 def test_setting_rows_aside_changes_no_training_or_test_row():
     data = Data(numbered(np.arange(200)), numbered(np.arange(200, 260)))
     before, after = parts_of(data, 50), parts_of(data, 50, validation_size=40, unlabelled_size=40, shifted=True)

@@ -1,7 +1,7 @@
-"""Do the standard errors hold? `python benchmarks/coverage.py [MODEL…]` takes about ten minutes.
+"""Do the standard errors hold? `python benchmarks/error_bars.py [MEASURE…]` takes about twenty minutes on 2 cores.
 
 Each sampled measure runs under 40 seeds at its defaults, and once with 16 times the samples. The models are trained
-here, and played no part in tuning any estimator.
+here, and belong to no zoo.
 """
 
 import sys
@@ -27,29 +27,36 @@ SAMPLED = [name for name, found in registered().items() if found.budgets and not
 LONG_OPTIONS = {"k_variance_margin": {"k": 100}}
 
 
-def runs_of(name):
+def runs_of(name, measures):
     architecture, arguments, data, classes, settings = MODELS[name]
     x, y = training_rows(data, ROWS)
-    subject = kept(f"coverage_{architecture}", built_in(architecture, x, classes, **arguments), x, y, settings, 2000)
+    subject = kept(f"coverage_{architecture}", built_in(architecture, x, classes, **arguments), x, y, settings, 2001)
     module, _, _, init = subject
-    runs = [joblib.delayed(evaluate)(module, x, y, SAMPLED, init, SEEDS, LONG_OPTIONS, budget=LONG_BUDGET)]
-    runs += [joblib.delayed(evaluate)(module, x, y, SAMPLED, init, seed) for seed in range(SEEDS)]
+    runs = [joblib.delayed(evaluate)(module, x, y, measures, init, SEEDS, LONG_OPTIONS, budget=LONG_BUDGET)]
+    runs += [joblib.delayed(evaluate)(module, x, y, measures, init, seed) for seed in range(SEEDS)]
     return joblib.Parallel(-1, max_nbytes=None)(runs)
 
 
 def main():
-    for name in sys.argv[1:] or MODELS:
-        long_run, *runs = runs_of(name)
-        values, errors = (pd.concat([run[column] for run in runs], axis=1) for column in ("value", "stderr"))
+    for name in MODELS:
+        long_run, *runs = runs_of(name, sys.argv[1:] or SAMPLED)
+        assert not any((run.status == "error").any() for run in runs)
+        values, errors = (
+            pd.concat([run[column] for run in runs], axis=1, keys=range(SEEDS)) for column in ("value", "stderr")
+        )
         sampled = values.index[(errors > 0).any(axis=1) & long_run.value.notna()]
         misses = values.sub(long_run.value, axis=0).loc[sampled]
         allowed = 2 * np.hypot(errors.loc[sampled], long_run.stderr[sampled].to_numpy()[:, None])
         covered = (misses.abs() <= allowed).mean(axis=1)
         details = {"covered": covered, "bias": misses.mean(axis=1), "spread": misses.std(axis=1)}
         details |= {"stderr": errors.loc[sampled].mean(axis=1), "long_run": long_run.value[sampled]}
+        table, path = pd.DataFrame(details), FOLDER / f"coverage_{MODELS[name][0]}.csv"
+        if sys.argv[1:]:
+            table = table.combine_first(pd.read_csv(path, index_col=0))
+        table.to_csv(path, float_format="%.4g")
+        covered = table["covered"]
         row = {"model": name, "sampled measures": len(covered), "values within two errors": f"{covered.mean():.1%}"}
         keep_row("coverage", row | {"worst measure": covered.idxmin(), "its share": f"{covered.min():.1%}"})
-        pd.DataFrame(details).to_csv(FOLDER / f"coverage_{MODELS[name][0]}.csv", float_format="%.4g")
 
 
 if __name__ == "__main__":

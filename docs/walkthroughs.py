@@ -1,0 +1,48 @@
+"""Run the walk-throughs, and record what their commands print: `python docs/walkthroughs.py [FOLDER]`.
+
+They run in FOLDER, in order, which takes about five minutes unless it already holds the default suite in `runs`.
+"""
+
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+PAGES = [Path(__file__).with_name(name) for name in ("compare-measures.md", "add-a-measure.md", "pick-a-checkpoint.md")]
+_STEP = re.compile(r"```(python|sh)\n(.*?)```\n(\n```text\n.*?```\n)?", re.DOTALL)
+_PROGRAMS = {"bench": [sys.executable, "-m", "gapbench.bench"], "python": [sys.executable]}
+
+
+def run_line(line: str, folder: Path) -> str:
+    command, _, target = line.partition(" > ")
+    program, *arguments = shlex.split(command, comments=True)
+    done = subprocess.run([*_PROGRAMS[program], *arguments], cwd=folder, capture_output=True, encoding="utf-8")
+    if done.returncode:
+        raise RuntimeError(f"`{line}` failed:\n{done.stderr}")
+    if not target:
+        return done.stdout
+    (folder / target).write_text(done.stdout, "utf-8")
+    return ""
+
+
+def replayed(page: Path, folder: Path, change: Callable[[str], str] = str) -> str:
+    """The page with fresh output. A Python block is saved under the name in its first line; a shell block is run."""
+
+    def step(found: re.Match[str]) -> str:
+        language, code, shown = found.groups()
+        if language == "python":
+            (folder / code.partition("\n")[0].removeprefix("# ")).write_text(code, "utf-8")
+            return found[0]
+        output = "".join(run_line(change(line), folder) for line in code.splitlines())
+        return f"```sh\n{code}```\n" + (f"\n```text\n{output.strip()}\n```\n" if shown else "")
+
+    return _STEP.sub(step, page.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for page in PAGES:
+            page.write_text(replayed(page, Path(sys.argv[1] if sys.argv[1:] else scratch)), "utf-8")
