@@ -9,8 +9,9 @@ import pandas as pd
 
 from ..measures.conformance import check
 from ..measures.registry import RESERVED, registered
-from ..zoo.spec import SUITES, read_zoo
+from ..zoo.spec import read_zoo
 from ..zoo.support.errors import InputError
+from ..zoo.support.suites import SUITES
 from ..zoo.support.user_code import UserFile
 from .cache.keys import measures_in
 

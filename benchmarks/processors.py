@@ -12,7 +12,7 @@ from release import extract
 from tables import FOLDER, keep_row
 
 from gapbench.reports import read_results, score_zoos
-from gapbench.zoo.spec import SUITES
+from gapbench.zoo.support.suites import SUITES
 
 
 def exact_measures(results):

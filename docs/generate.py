@@ -14,7 +14,7 @@ from gapbench.measures import registered
 from gapbench.reports import known_measures, read_results
 from gapbench.reports.display.labels import label, number
 from gapbench.reports.scores import picking
-from gapbench.zoo.spec import SUITES
+from gapbench.zoo.support.suites import SUITES
 
 DOCS = Path(__file__).parent
 sys.path.append(str(DOCS))
@@ -57,25 +57,33 @@ def catalogue_copy() -> str:
     return json.dumps(copy, indent=1, ensure_ascii=False) + "\n"
 
 
+def records_on(suite: str) -> dict[str, picking.TrackRecord]:
+    zoos = [read_results(RESULTS / name) for name in SUITES[suite] if name != result_blocks.TEXT]
+    return picking.track_records([zoo for zoo in zoos if set(zoo.models["kind"]) == {"networks"}])
+
+
 def track_records_text() -> str:
     """For `bench measure`, which ranks checkpoints by the measure with the best record."""
-    zoos = [read_results(RESULTS / name) for name in SUITES["development"]]
-    records = picking.track_records([zoo for zoo in zoos if set(zoo.models["kind"]) == {"networks"}])
+    records = records_on("development")
     lines = [f" {json.dumps(name)}: {json.dumps(record._asdict())}" for name, record in records.items()]
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def track_records() -> str:
-    records = {name: picking.TrackRecord(**record) for name, record in json.loads(track_records_text()).items()}
+    records, confirmed = map(records_on, result_blocks.BOTH)
     needs = {name: registered()[name].needs for name in records}
     cases = {
         "unlabelled inputs, and several checkpoints": list(records),
         "the training set alone": [name for name in records if not needs[name]],
     }
-    rows = [
-        [given, best, number(records[best].tau, 2), number(records[best].regret)] for given, (best, *_) in cases.items()
-    ]
-    return grid(["given", "measure", "τ with test error", "first model's test error, less the best"], rows, (0, 1))
+    rows = []
+    for given, (best, *_) in cases.items():
+        for suite, record in zip(result_blocks.BOTH, (records[best], confirmed.get(best)), strict=True):
+            if record:
+                rows.append([given, best, suite, number(record.tau, 2), number(record.regret)])
+    return grid(
+        ["given", "measure", "zoos", "τ with test error", "first model's test error, less the best"], rows, (0, 1, 2)
+    )
 
 
 def findings(study: str) -> str:

@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from gapbench.reports import Protocol, render, score_zoos, summary_table
-from gapbench.reports.display.board_tables import leaderboard_tables
 from gapbench.reports.display.labels import DASH, interval_text, label, labels_text, number, paper_name
 from gapbench.reports.display.plotting import BLUE, GREY, panels
 from gapbench.reports.display.table_parts import Cell, Table
 from gapbench.reports.scores.leaderboard import by_kind, leaderboard
 from gapbench.reports.scores.summary import FAMILIES, WITH_LABELS, Line, Summary, summarise
-from gapbench.zoo.spec import SUITES
+from gapbench.zoo.support.suites import SUITES
 
 RESULTS = Path(__file__).parent / "results"
 BOTH = ("development", "confirmation")
 KINDS = {"networks": "networks", "sklearn": "trees"}
+TEXT = "trec_minilm"
+"""It ran fewer measures, from fewer samples, so it is in no mean."""
 FROZEN = json.loads((RESULTS / "frozen.json").read_bytes())
 
 
@@ -29,7 +30,8 @@ def grid(header: list[str], rows: list[list[str]], text_columns: tuple[int, ...]
 
 @cache
 def cards(suite: str, target: str = "gap") -> list:
-    return score_zoos(RESULTS, list(SUITES[suite]), protocol=Protocol(target=target))
+    zoos = [TEXT] if suite == TEXT else [zoo for zoo in SUITES[suite] if zoo != TEXT]
+    return score_zoos(RESULTS, zoos, protocol=Protocol(target=target))
 
 
 @cache
@@ -65,6 +67,7 @@ def _labelled(name: str) -> str:
 
 def answer() -> str:
     boards = {f"{word}, {suite}": _board(suite, kind) for kind, word in KINDS.items() for suite in BOTH}
+    boards["text, confirmation"] = _board(TEXT, "networks")
     rows = [
         [role, _labelled(name), *(_mean_text(board, name) for board in boards.values())]
         for role, name in _answer_lines()
@@ -99,16 +102,16 @@ def leaders() -> str:
             worst = number(_turned(boards[1], [name])["worst"].item(), 2)
             means = [_mean_text(board, name) for board in boards]
             rows.append([word, role, _labelled(name), *means, worst, *worth])
-    header = ["zoos", "best that needs", "measure", *(f"τ, {suite}" for suite in BOTH), "worst confirmation zoo"]
+    header = ["zoos", "chosen as", "measure", *(f"τ, {suite}" for suite in BOTH), "worst confirmation zoo"]
     return grid([*header, *(f"labels, {suite}" for suite in BOTH)], rows, (0, 1, 2))
 
 
 def side_by_side(kind: str, top: str) -> str:
     """The first on the development zoos, with their ranks among the measures that both suites scored."""
-    boards = [_summary_of(suite).ranked(kind) for suite in BOTH]
+    boards = [_summary_of(BOTH[0]).ranked(kind), _board(BOTH[1], kind).dropna(subset="rank")]
     shared = boards[0].index.intersection(boards[1].index)
     merits = [_turned(board, shared)["mean"] for board in boards]
-    ranks = [merit.round(12).rank(method="min", ascending=False) for merit in merits]
+    ranks = [merit.round(12).rank(method="dense", ascending=False) for merit in merits]
     shown = [name for name in merits[0].sort_values(ascending=False).index if min(r[name] for r in ranks) <= int(top)]
     rows = [
         [_labelled(name), boards[0].at[name, "needs"]]
@@ -119,7 +122,7 @@ def side_by_side(kind: str, top: str) -> str:
         ]
         for name in shown
     ]
-    header = ["measure", "needs", *(text for suite in BOTH for text in (f"τ, {suite}", f"rank of {len(shared)}"))]
+    header = ["measure", "needs", *(text for suite in BOTH for text in (f"τ, {suite}", "rank"))]
     return grid(header, rows, (0, 1))
 
 
@@ -139,15 +142,9 @@ def summary(suite: str) -> str:
     return render([summary_table(cards(suite))], "md")
 
 
-def without_text(top: str) -> str:
-    """The confirmation zoos of networks on which every measure ran."""
-    networks = [card for card in by_kind(cards(BOTH[1]))["networks"] if card.name != "trec_minilm"]
-    return render(leaderboard_tables(networks, top=int(top)), "md").partition("\n\n")[2]
-
-
 def by_zoo(suite: str) -> str:
     rows = []
-    for card in cards(suite):
+    for card in cards(suite) + (cards(TEXT) if TEXT in SUITES[suite] else []):
         table, (leader, *_) = card.table(["kendall"]), FROZEN["leaders"]["networks"].values()
         best = table.iloc[0]
         winner = f"{label(best.name, best['direction'])} {number(best['kendall'] * best['direction'], 2)}"
@@ -159,4 +156,4 @@ def by_zoo(suite: str) -> str:
     return grid(["zoo", "health", "best measure and its τ", leader, "region_count"], rows, (0, 1, 2))
 
 
-BLOCKS = (answer, leaders, side_by_side, under_shift, summary, without_text, by_zoo)
+BLOCKS = (answer, leaders, side_by_side, under_shift, summary, by_zoo)

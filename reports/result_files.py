@@ -12,6 +12,7 @@ import pandas as pd
 from ..zoo.support.delimited import from_csv, read_bytes, to_csv
 from ..zoo.support.errors import InputError
 from ..zoo.support.names import named, settings_text
+from ..zoo.support.suites import SUITES
 from .known_measures import known_measures
 
 FORMAT = 2
@@ -158,7 +159,7 @@ def _is_ours(folder: Path) -> bool:
 
 
 def result_folders(out: Path | str, zoos: list[str] | None = None) -> list[Path]:
-    """The folders of the named zoos under `out`, or of all that have results."""
+    """The folders of the named zoos or suites under `out`, or of all that have results."""
     folders = {
         path.parent.name: path.parent for path in sorted(Path(out).glob(f"*/{MANIFEST}")) if _is_ours(path.parent)
     }
@@ -166,4 +167,5 @@ def result_folders(out: Path | str, zoos: list[str] | None = None) -> list[Path]
         raise InputError(f"there are no results in {out}. `bench run` makes them")
     if not zoos:
         return list(folders.values())
+    zoos = [zoo for name in zoos for zoo in ([name] if name in folders else SUITES.get(name, [name]))]
     return [folders[name] for name in dict.fromkeys(named(zoo, folders, f"zoo in {out}") for zoo in zoos)]

@@ -11,7 +11,8 @@ from gapbench.measures import evaluate
 from gapbench.reports import known_measures
 from gapbench.reports.result_files import read_manifest
 from gapbench.reports.scores import picking
-from gapbench.zoo.spec import SUITES, parse_zoo
+from gapbench.zoo.spec import parse_zoo
+from gapbench.zoo.support.suites import SUITES
 from gapbench.zoo.support.user_code import UserFile
 from tiny import trained
 
@@ -50,10 +51,17 @@ def test_the_track_records_are_those_of_the_published_results():
 
 
 def test_the_confirmation_suite_was_measured_by_the_code_that_was_frozen():
-    frozen = json.loads((ROOT / "docs/results/frozen.json").read_bytes())["measures"]
+    frozen = json.loads((ROOT / "docs/results/frozen.json").read_bytes())
     for zoo in (*SUITES["development"], *SUITES["confirmation"]):
         columns = read_manifest(ROOT / "docs/results" / zoo)["measures"]
-        assert {name: column["key"] for name, column in columns.items()}.items() <= frozen.items(), zoo
+        assert {name: column["key"] for name, column in columns.items()} == frozen.get(
+            f"measures of {zoo}", frozen["measures"]
+        ), zoo
+
+
+def test_the_summary_of_one_suite_comes_from_the_published_files(bench):
+    shown = bench("table", "--out", ROOT / "docs/results", "--suite", "default").stdout
+    assert "over 2 zoos of networks and 2 zoos of trees" in " ".join(shown.split())
 
 
 def outputs_in(text):

@@ -16,6 +16,7 @@ from .data.splits import SplitSettings
 from .networks.factories import Factory
 from .support.errors import InputError
 from .support.names import unknown
+from .support.suites import SUITES
 from .support.user_code import UserFile
 from .training.loop import Training
 from .training.procedure import Procedure
@@ -23,19 +24,6 @@ from .training.procedure import Procedure
 MAX_MODELS = 100_000
 MAX_FILE_BYTES = 2**20
 SPECS = Path(__file__).parent / "specs"
-_DEFAULT = ("trees", "forests", "mlp", "resnet")
-_FULL = (*_DEFAULT, "cnn", "transformer", "optimizers", "mixup", "fashion_trees", "fashion_cnn")
-SUITES = {
-    "smoke": ("smoke",),
-    "default": _DEFAULT,
-    "full": _FULL,
-    "development": (*_FULL, "cifar_architectures", "dna_mlp", "satimage_trees", "phoneme_trees"),
-    "confirmation": (
-        *("cifar_optimization", "mnist_networks", "optdigits_mlp", "connect4_mlp"),
-        *("adult_trees", "magic_trees", "trec_minilm"),
-    ),
-    "paper": ("paper_cifar10", "paper_cifar10_augmented", "paper_cifar100", "paper_imagenet"),
-}
 _RESERVED_NAMES = ("store", "studies", "figures")
 
 Settings = TypeVar("Settings", bound=BaseModel)

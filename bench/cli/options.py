@@ -19,7 +19,7 @@ Format = Annotated[
     Literal["text", "md", "latex", "csv", "json"],
     Option("--format", help="CSV and JSON hold everything, at full precision."),
 ]
-Zoos = Annotated[list[str] | None, Option("--zoo", metavar="NAME", help="Only these zoos.")]
+Zoos = Annotated[list[str] | None, Option("--zoo", "--suite", metavar="NAME", help="Only these zoos or suites.")]
 Measures = Annotated[
     list[str] | None,
     Option("--measures", "--family", metavar="A,B", help="Names, families or patterns such as 'pacbayes_*'."),

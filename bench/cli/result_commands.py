@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from ... import bench
 from ...zoo.support.errors import InputError
+from ...zoo.support.suites import SUITES
 from .option_groups import with_option_groups
 from .options import (
     Figures,
@@ -43,7 +44,8 @@ def table_command(
         if shown.versus:
             chosen.append(shown.versus)
     cards = score_zoos(out, listed(zoo), chosen, scoring.protocol())
-    asks_for_more = zoo or measures or leaderboard or per_zoo or scoring.group_by or shown.asks_for_details
+    names_a_zoo = any(name not in SUITES for name in listed(zoo) or ())
+    asks_for_more = names_a_zoo or measures or leaderboard or per_zoo or scoring.group_by or shown.asks_for_details
     if summary or not asks_for_more:
         return show_summary(cards, shown.format)
     both = leaderboard == per_zoo

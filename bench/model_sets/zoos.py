@@ -10,8 +10,9 @@ from ...measures.views.network import check_feature_layer
 from ...zoo.blueprint import Blueprint, Trained
 from ...zoo.data.rows import Rows, Sample, sample_of, sample_size
 from ...zoo.models import Member, SeedGroup
-from ...zoo.spec import SUITES, ZooSpec, read_zoo
+from ...zoo.spec import ZooSpec, read_zoo
 from ...zoo.support.errors import InputError
+from ...zoo.support.suites import SUITES
 from ...zoo.zoo import Zoo
 from ..cache import format_1
 from ..cache.cards import write_card

@@ -7,8 +7,9 @@ from ...measures import registered
 from ...reports.display.plotting import BLUE, GREY
 from ...reports.scores.correlations import standardised, tau
 from ...reports.scores.zoo_scoring import scorecards
-from ...zoo.spec import SUITES, read_zoo
+from ...zoo.spec import read_zoo
 from ...zoo.support.names import unknown
+from ...zoo.support.suites import SUITES
 from .evidence import Finding, mean_interval
 from .lab import Lab
 

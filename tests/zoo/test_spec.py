@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from gapbench.zoo.spec import SUITES, built_in_zoos, read_zoo
+from gapbench.zoo.spec import built_in_zoos, read_zoo
 from gapbench.zoo.support.errors import InputError
+from gapbench.zoo.support.suites import SUITES
 from gapbench.zoo.zoo import Zoo
 
 SPEC = """\
