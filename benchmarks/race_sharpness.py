@@ -16,7 +16,7 @@ ROWS = 512
 PEER_BATCH = 32
 PEER_PROBES = 20
 # Looser than our default, since the peers stop at a larger error than that gives.
-TOLERANCE = 0.04
+TOLERANCE = 0.015
 # scipy's default of 20 Lanczos vectors would take more products than the tolerance needs.
 PEER_VECTORS = 10
 

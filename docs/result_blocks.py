@@ -61,18 +61,23 @@ def _mean_text(board: pd.DataFrame, name: str) -> str:
     return DASH if np.isnan(mean) else f"{number(mean, 2)} ± {number(max(abs(first - mean), abs(second - mean)), 2)}"
 
 
+def _on_text(name: str) -> str:
+    """The interval of a single small zoo is lopsided, so it is written out."""
+    mean, first, second, _ = _turned(_board(TEXT, "networks"), [name]).iloc[0]
+    return f"{number(mean, 2)} {interval_text(first, second)}"
+
+
 def _labelled(name: str) -> str:
     return label(name, _summary_of(BOTH[0]).infos[name].direction)
 
 
 def answer() -> str:
     boards = {f"{word}, {suite}": _board(suite, kind) for kind, word in KINDS.items() for suite in BOTH}
-    boards["text, confirmation"] = _board(TEXT, "networks")
     rows = [
-        [role, _labelled(name), *(_mean_text(board, name) for board in boards.values())]
+        [role, _labelled(name), *(_mean_text(board, name) for board in boards.values()), _on_text(name)]
         for role, name in _answer_lines()
     ]
-    return grid(["", "measure", *boards], rows, (0, 1))
+    return grid(["", "measure", *boards, "text, confirmation"], rows, (0, 1))
 
 
 def draw_answer(path: Path) -> None:

@@ -46,8 +46,9 @@ def _units_between(model: Network, polytopes: Tensor) -> Tensor:
 
     def widen(step: Step, value: Tensor) -> None:
         if step.kind == "activation":
-            by_vertex = value.squeeze(1).unflatten(0, (len(polytopes), -1))
-            low, high = by_vertex.amin(1), by_vertex.amax(1)
+            # Flat rows are several times as quick to reduce as those of a channels-last image.
+            by_vertex, shape = value.reshape(len(polytopes), -1, value[0].numel()), value.squeeze(1).shape[1:]
+            low, high = by_vertex.amin(1).unflatten(1, shape), by_vertex.amax(1).unflatten(1, shape)
             lowest, highest = ranges.get(step, (low, high))
             ranges[step] = lowest.minimum(low), highest.maximum(high)
 
