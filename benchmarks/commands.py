@@ -3,7 +3,6 @@
 It runs the default suite from nothing, unless FOLDER holds one from an earlier call.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -45,17 +44,11 @@ WORK = {
 
 
 def time_command(arguments, folder, environment=None):
-    """Seconds, and the peak megabytes of its largest process."""
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
-        command = [sys.executable, "-P", "-m", "gapbench.bench", *arguments]
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=log)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"bench {arguments[0]} failed:\n{log.read().decode()}")
-    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    command, start = [sys.executable, "-P", "-m", "gapbench.bench", *arguments], time.perf_counter()
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"bench {arguments[0]} failed:\n{done.stderr}")
+    return time.perf_counter() - start
 
 
 def write_table(path, models):
@@ -101,11 +94,10 @@ def main(folder):
         write_table(folder / f"{models}.csv", models)
     write_table_zoos(folder)
     write_checkpoints(folder)
-    if not (folder / "runs").exists():
-        time_command(["run", "--all"], folder)
+    time_command(["run", "--all"], folder)
     for work, command in WORK.items():
-        seconds, megabytes = time_command(command.split(), folder)
-        keep_row("commands", {"command": work, "seconds": f"{seconds:.1f}", "peak MB": f"{megabytes:,.0f}"})
+        seconds = time_command(command.split(), folder)
+        keep_row("commands", {"command": work, "seconds": f"{seconds:.1f}"})
 
 
 if __name__ == "__main__":

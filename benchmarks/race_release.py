@@ -65,11 +65,11 @@ def default_suite():
     def ours(_):
         shutil.rmtree(folder := subjects.KEPT / "default_suite", ignore_errors=True)
         folder.mkdir(parents=True)
-        return Timed(time_command(["run", "--all"], folder)[0], None)
+        return Timed(time_command(["run", "--all"], folder), None)
 
     def peer(_):
         with release_environment() as environment, tempfile.TemporaryDirectory() as folder:
-            return Timed(time_command(["run", "--all"], folder, environment)[0], None)
+            return Timed(time_command(["run", "--all"], folder, environment), None)
 
     return Race("The default suite, from nothing", NAME, 1 / 1.3, ours, peer, lambda _: None, repeats=1)
 

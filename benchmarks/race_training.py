@@ -41,7 +41,7 @@ def training_race(work, name, changes):
     """The error shown is the models' mean test error."""
     source = read_zoo(name).source
     zoo = Zoo(parse_zoo(source | {"grid": [source["grid"][0] | changes]}))
-    split = zoo.split(zoo.groups[0].configuration.split)
+    split = zoo.split_of(zoo.groups[0])
     rows, test = split.train.in_memory_if_small(), split.test.take(np.arange(2000))
 
     def on_all_cores(method):
