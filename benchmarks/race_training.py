@@ -17,14 +17,14 @@ from reference.training import plain_loop
 
 def together(batch, rows):
     c = batch.configuration
-    return [shot.state for shot in train(batch.build, c.training, rows, c.seeds, stack=True)]
+    return [shot.state for shot in train(batch.blueprint.build, c.training, rows, c.seeds, stack=True)]
 
 
 def one_by_one(batch, rows):
     settings, states = batch.configuration.training, []
     for seed in batch.configuration.seeds:
         with seeded_globals("init", seed):
-            module = batch.build()
+            module = batch.blueprint.build()
         optimizer = torch.optim.SGD(module.parameters(), settings.lr, 0.9, weight_decay=settings.weight_decay)
         states.append(
             plain_loop(module, rows.x, torch.from_numpy(rows.y), seed, optimizer, settings.epochs, settings.batch_size)
@@ -50,7 +50,7 @@ def training_race(work, name, changes):
 
     @torch.no_grad()
     def error(answers):
-        module, errors = zoo.groups[0].build().eval(), []
+        module, errors = zoo.groups[0].blueprint.build().eval(), []
         for content in answers[0]:
             module.load_state_dict(safetensors.torch.load(content))
             errors.append((module(test[0]).argmax(1).numpy() != test[1]).mean())
