@@ -16,6 +16,8 @@ from .lab import Lab
 _SUITES = ("default", "full", "development")
 _LEFT_OUT = ("sharpness", "region_count_exact", "unlabelled", "combined", "noise")
 _MOST_TERMS = 3
+# A smaller lead in τ would not repay computing three measures.
+_USEFUL_LEAD = 0.05
 
 
 def study(lab: Lab) -> list[Finding]:
@@ -44,12 +46,12 @@ def study(lab: Lab) -> list[Finding]:
             axes.plot(part["combination_tau"], part["held_out"], "D", color=BLUE, label="combination")
             axes.set(xlabel="Kendall τ on what was held out", title=pool, xlim=(-1, 1), xticks=[-1, -0.5, 0, 0.5, 1])
             lead = mean_interval(part["combination_tau"] - part["single_tau"])
-            claim = f"Over {pool}, a combination beats the best single measure on data that neither was chosen on."
+            claim = f"Over {pool}, a combination beats the best single measure by over {_USEFUL_LEAD} in held-out τ."
             result = (
                 f"mean τ {part['combination_tau'].mean():.3f} against {part['single_tau'].mean():.3f}, a lead of "
                 f"{lead} over {len(part)} folds. They share their training zoos, so the interval is rough"
             )
-            findings.append(Finding(claim, result, lead.above(0)))
+            findings.append(Finding(claim, result, lead.above(_USEFUL_LEAD)))
         grid[0].legend(loc="lower left")
     return findings
 

@@ -26,7 +26,7 @@ CLAIMED = {
     "collapse": [LESS, LESS, MORE, MORE, *[LESS] * 4, None, POSITIVE, POSITIVE],
     "transfer": [POSITIVE, NEGATIVE] * 2,
     "width": [*[NEGATIVE] * 9, *[POSITIVE] * 5],
-    "combine": [POSITIVE],
+    "combine": [(0.05, math.inf)],
 }
 
 
