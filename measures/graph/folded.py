@@ -5,24 +5,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
-from ...zoo.networks.layouts import convolve, convolve_patches, is_thin
 from ...zoo.networks.outputs import first_output, score_per_class
 from ..result import NotApplicable
 from .embedded import EmbeddedSequences
-from .layers import Layer, arguments, attend
+from .layers import Layer
 from .logits import logarithms
 from .precision import FullPrecision
+from .replay import Around, Replay
 from .structure import Readout, Step, structure_of
 from .survey import survey
-from .tracing import Call, CallKey, Trace, counted_name, name_of, tensors_in, trace
-
-Around = Callable[[Step, Tensor, Callable[[Tensor], Tensor]], Tensor]
-"""`around(step, input, run)` returns the step's output, which is normally `run(input)`."""
+from .tracing import Call, CallKey, Trace, trace
 
 
 class Stop(Exception):
@@ -112,7 +107,7 @@ class Folded:
 
     def plain_pass(self, x: Tensor) -> None:
         """Run the module with its own layers, for hooks on them. Only an embedding is replaced, for points."""
-        replay = _Replay(self, self._channels_last, None)
+        replay = Replay(self, self._channels_last, None)
         replay.only_embeds = True
         self._run(x, replay)
 
@@ -131,17 +126,17 @@ class Folded:
 
     def __call__(self, x: Tensor, tensors: Sequence[Tensor] | None = None, around: Around | None = None) -> Tensor:
         """One pass over one batch; `tensors` stands in for `self.tensors`."""
-        return self._run(x, _Replay(self, self._channels_last if tensors is None else tensors, around))
+        return self._run(x, Replay(self, self._channels_last if tensors is None else tensors, around))
 
     def peek(self, x: Tensor, see: Callable[[Step, Tensor], object]) -> Tensor:
         """One pass that shows `see` each step's input, which it may not keep. That spares the copies of `around`."""
-        replay = _Replay(self, self._channels_last, None)
+        replay = Replay(self, self._channels_last, None)
         replay.see = see
         return self._run(x, replay)
 
     def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """One pass that also keeps what the readout read. It is cheaper than watching every step with `around`."""
-        replay = _Replay(self, self._channels_last, None, keeps_features=True)
+        replay = Replay(self, self._channels_last, None, keeps_features=True)
         return self._run(x, replay), replay.features[0]
 
     def kernels(self) -> AbstractContextManager[None]:
@@ -149,7 +144,7 @@ class Folded:
         is_differentiating = torch.is_grad_enabled() and self.structure.curved
         return _differentiable_kernels(self._recurrent) if is_differentiating else nullcontext()
 
-    def _run(self, x: Tensor, replay: "_Replay") -> Tensor:
+    def _run(self, x: Tensor, replay: Replay) -> Tensor:
         if (
             self.structure.blocked
             and torch.is_grad_enabled()
@@ -197,119 +192,3 @@ def _differentiable_kernels(recurrent: bool) -> Generator[None]:
             yield
     finally:
         torch.backends.cudnn.enabled = enabled
-
-
-def _argument(args: Any, kwargs: Any, place: int) -> Tensor:
-    """The tensor at a place among a call's tensor arguments."""
-    if place == 0 and args and isinstance(args[0], Tensor):
-        return args[0]
-    return [*tensors_in((args, kwargs))][place]
-
-
-class _Replay(TorchFunctionMode):
-    """Recognises each traced call by its name and its position among calls of that name."""
-
-    def __init__(
-        self, folded: Folded, tensors: Sequence[Tensor], around: Around | None, *, keeps_features: bool = False
-    ) -> None:
-        super().__init__()
-        self.folded, self.around = folded, around
-        readout = folded.structure.readout
-        self.readout = readout if keeps_features and isinstance(readout, Readout) else None
-        self.features: list[Tensor] = []
-        self.embedded: Tensor | None = None
-        self.only_embeds = False
-        self.see: Callable[[Step, Tensor], object] | None = None
-        self.merged_outputs: dict[CallKey, Tensor] = {}
-        self.tensors = dict(zip(map(id, folded.tensors), tensors, strict=True))
-        self.counts = dict.fromkeys(folded.last_position, -1)
-        self.logits: Tensor | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        name = counted_name(name_of(func), args)
-        if name not in self.counts:
-            if name == "view" and not isinstance(args[-1], torch.dtype) and not kwargs:
-                return args[0].reshape(*args[1:])  # `view` refuses most channels-last tensors
-            return func(*args, **kwargs)
-        self.counts[name] += 1
-        key = name, self.counts[name]
-        if key == self.folded.survey.logits.read_by:
-            self.logits = _argument(args, kwargs, self.folded.logits_place).clone()
-        if self.readout and key == self.readout.key:
-            self.features.append(_argument(args, kwargs, self.readout.input_place))
-        step = self.folded.structure.steps.get(key)
-        if step and self.only_embeds and not (self.embedded is not None and self._belongs_to_embedding(key)):
-            step = None
-        if step is None:
-            return func(*args, **kwargs)
-        output = (
-            self.merged_outputs[step.part_of]
-            if step.is_merged and step.part_of
-            else self._step(step, func, args, kwargs)
-        )
-        if key in self.folded.structure.merges:
-            self.merged_outputs[key] = output
-        return output
-
-    def _belongs_to_embedding(self, key: CallKey) -> bool:
-        sequences, steps = self.folded.sequences, self.folded.structure.steps
-        return sequences is not None and steps[steps[key].part_of or key].layers == (sequences.layer,)
-
-    def _step(self, step: Step, func: Any, args: Any, kwargs: Any) -> Any:
-        if step.kind == "attention":
-            weights, biases = zip(*map(self._weight_and_bias, step.layers), strict=True)
-            return attend(arguments(step.operation, args, kwargs), list(weights), list(biases))
-        x = _argument(args, kwargs, step.input_place)
-        if step.kind == "folded":
-            return x
-        if self.embedded is not None and self.folded.sequences and step.layers == (self.folded.sequences.layer,):
-            return self.embedded.clone()
-        if self.see:
-            self.see(step, x)
-        if step.kind == "layer":
-            run = self._layer(step.layers[0])
-        elif step.operation == "relu" and not step.in_place:
-            overwrite = step.owns_input and self.around is None and not torch.is_grad_enabled()
-            run = torch.relu_ if overwrite else torch.relu
-        elif self.around is None:
-            return func(*args, **kwargs)
-        else:
-            function = getattr(F, step.operation) if step.in_place else func
-            rest, named = step.options
-
-            def with_options(x: Tensor) -> Tensor:
-                return function(x, *rest, **named)
-
-            run = with_options
-
-        if self.around is None:
-            return run(x)
-        # What `around` has seen must not be overwritten by the model's in-place operations.
-        if step.in_place:
-            return x.copy_(self.around(step, x.clone(), run))
-        output = self.around(step, x, run)
-        return output.clone() if self.folded.structure.in_place and isinstance(output, Tensor) else output
-
-    def _weight_and_bias(self, layer: Layer) -> tuple[Tensor, Tensor | None]:
-        stored = self.folded.stored_as[id(layer.weight)]
-        weight = self.tensors[id(stored)]
-        bias = None if layer.bias is None else self.tensors[id(self.folded.stored_as[id(layer.bias)])]
-        return weight.mT if stored.stride() != layer.weight.stride() and stored.ndim == 2 else weight, bias
-
-    def _layer(self, layer: Layer) -> Callable[[Tensor], Tensor]:
-        weight, bias = self._weight_and_bias(layer)
-        if layer.is_embedding:
-            return lambda tokens: layer.apply(tokens, weight, bias)
-        # Each layer works in the precision of the weights that it was given.
-        if layer.kind != "convolution":
-            return lambda x: layer.apply(x.to(weight.dtype), weight, bias)
-        stride, padding, dilation, groups = (layer.geometry[k] for k in ("stride", "padding", "dilation", "groups"))
-
-        def convolution(x: Tensor) -> Tensor:
-            x = x.to(weight.dtype)
-            if x.requires_grad and not weight.requires_grad and is_thin(x, weight, padding, groups):
-                return convolve_patches(x, weight, bias, stride, padding, dilation)
-            return convolve(x, weight, bias, stride, padding, dilation, groups)
-
-        return convolution

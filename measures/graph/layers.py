@@ -57,6 +57,8 @@ class Layer:
     """A convolution's `stride`, `padding`, `dilation` and `groups`, and `pad` if padding was a call of its own."""
     is_embedding: bool = False
     """Whether `apply` takes token ids."""
+    factors: tuple[Tensor, Tensor | float] | None = None
+    """If anything was folded into `weight`: the weight before that, and its factor, which may differ by output."""
 
 
 def layer_of(call: Call) -> Layer | None:
@@ -202,7 +204,8 @@ def with_folds(layer: Layer, call: Call, *, is_last: bool) -> tuple[Layer, list[
             break
         scale, shift = affine
         if scale is not None:
-            layer = scaled(layer, scale)
+            unfolded, factor = layer.factors or (layer.weight, 1.0)
+            layer = replace(scaled(layer, scale), factors=(unfolded, factor * scale))
         if shift is not None:
             layer = replace(layer, bias=shift if layer.bias is None else shift + layer.bias)
         absorbed.append(call)

@@ -1,4 +1,4 @@
-"""Convolutions in the memory layouts that are fastest.
+"""Convolutions and linear layers in the memory layouts that are fastest.
 
 Only 2-D kernels have the channels-last layout, and they run along rows, which one short signal would not fill.
 So a batch of signals becomes one image, with a signal a column.
@@ -11,6 +11,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_LARGE_WEIGHT, _MANY_ROWS = 2**17, 256
+# On one thread, torch gives oneDNN a 1 × 1 kernel only for this many images or more.
+_IMAGES = 16
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -46,6 +50,22 @@ def convolve(
         return as_signals(F.conv2d(as_columns(x), weight.contiguous().unsqueeze(-1), bias, *geometry, groups))
     plain = getattr(F, f"conv{weight.ndim - 2}d")
     return plain(x, weight, bias, stride, padding, dilation, groups)
+
+
+def is_large_product(x: Tensor, weight: Tensor) -> bool:
+    """Whether `multiply_as_convolution` repays the reordering of the weight that it starts with."""
+    if not (x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
+        return False
+    return weight.numel() >= _LARGE_WEIGHT and x.shape[:-1].numel() >= _MANY_ROWS
+
+
+def multiply_as_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`linear` on oneDNN's kernels. torch gives it to MKL, which is half as fast on AMD processors."""
+    rows = x.reshape(-1, x.shape[-1])
+    padded = F.pad(rows, (0, 0, 0, lacking)) if (lacking := -len(rows) % _IMAGES) else rows.contiguous()
+    images = padded.view(_IMAGES, -1, 1, x.shape[-1]).movedim(-1, 1)
+    outputs = F.conv2d(images, weight.contiguous()[:, :, None, None], bias).movedim(1, -1).flatten(0, 2)
+    return outputs[: len(rows)].reshape(*x.shape[:-1], -1)
 
 
 def is_thin(x: Tensor, weight: Tensor, padding: Any, groups: int) -> bool:

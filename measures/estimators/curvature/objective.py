@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ... import Network, NotApplicable
-from ...graph.folded import Around
+from ... import Network, NotApplicable, shared
+from ...graph.replay import Around
 from ...views.batching import batch_slices
 from ...views.model import finite
 from ..numerics.rough_passes import halved
-from .importance import WeightedRows
+from .importance import WeightedRows, hard_rows
 from .unfused import Unfused
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -110,3 +110,9 @@ class Objective:
             losses.append(loss.detach())
             del loss  # or its graph would live through the next pass
         return torch.cat(losses), gradient
+
+
+@shared
+def training_gradient(model: Network) -> tuple[Tensor, Tensor]:
+    """`losses_and_gradient` of all the rows held, at the trained parameters."""
+    return Objective(model).losses_and_gradient(hard_rows(model, len(model.x)))

@@ -1,15 +1,15 @@
 """The squared norm of each example's own gradient, without a backward pass for each."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ... import Estimate, Layer, Network, Step, shared
+from ... import Estimate, Network, Step, shared
 from ...views.batching import at_least_two, batch_slices
 from .importance import WeightedRows, mean_on_hard_rows
+from .layer_gradients import LayerUse, Pair, is_learned, unfolded_weight
 from .objective import Objective, derivatives, flatten, logit_gradients
 from .row_copies import RowCopies
 
@@ -18,9 +18,7 @@ _BATCH_VALUES = 2**22
 _TRIAL_ROWS = 64
 
 Gradients = Sequence[Tensor | None]
-"""For each parameter, a gradient for each row; None if the parameter is unused."""
-Use = tuple[Layer, Tensor, Tensor]
-"""A layer with its input and output."""
+"""For each parameter, a gradient for each row, or only its length; None if the parameter is unused."""
 
 
 class RowGradients:
@@ -69,7 +67,7 @@ def _is_plain(objective: Objective) -> bool:
     with torch.no_grad():
         _, uses = _watch(objective, torch.arange(2, device=objective.model.device))
     examples_first = all(step.example_axis == 0 for step in structure.steps.values() if step.kind == "layer")
-    return examples_first and all(len(x) == 2 and x.ndim >= layer.weight.ndim for layer, x, _ in uses)
+    return examples_first and all(len(use.x) == 2 and use.x.ndim >= use.layer.weight.ndim for use in uses)
 
 
 def _by_row(objective: Objective, index: Tensor, cotangents: Tensor) -> Iterator[tuple[int, slice, Gradients]]:
@@ -80,15 +78,16 @@ def _by_row(objective: Objective, index: Tensor, cotangents: Tensor) -> Iterator
             yield draw, slice(row, row + 1), [gradient.to_dense()[None] for gradient in gradients]
 
 
-def _batches(objective: Objective, rows: int, least: int) -> list[slice]:
+def _batches(objective: Objective, rows: int, least: int, values: int | None = None) -> list[slice]:
+    """For gradients of `values` values a row, by default those of all the parameters."""
     model = objective.model
     # On a GPU, the gradients may take the room of a batch's activations.
     room = _BATCH_VALUES if model.device.type == "cpu" else model.gradient_batch_size * objective.folded.total_values
-    size = min(model.gradient_batch_size, room // sum(objective.sizes))
+    size = min(model.gradient_batch_size, room // (values or sum(objective.sizes)))
     return batch_slices(rows, max(least, size))
 
 
-def _through_fold(objective: Objective, pairs: list[tuple[Tensor, Tensor]]) -> Gradients:
+def _through_fold(objective: Objective, pairs: list[Pair]) -> Gradients:
     """From each row's gradients of folded tensors, to its gradients of the parameters that they were made of."""
     tensors, gradients = zip(*pairs, strict=True)
     return torch.autograd.grad(
@@ -126,67 +125,43 @@ def _can_be_mapped(objective: Objective) -> bool:
 
 def _by_layer(objective: Objective, index: Tensor, cotangents: Tensor) -> Iterator[tuple[int, slice, Gradients]]:
     """One backward pass gives every row's δ at each layer; with the layer's input, that is its gradient."""
-    for batch in _batches(objective, len(index), least=2):
+    private = _private_weights(objective)
+    formed = sum(parameter.numel() for parameter in objective.parameters if id(parameter) not in private)
+    for batch in _batches(objective, len(index), least=2, values=max(1, formed)):
         logits, uses = _watch(objective, index[batch])
         for draw, cotangent in enumerate(cotangents[:, batch]):
-            deltas = derivatives(logits, [output for _, _, output in uses], cotangent)
-            # Patches are made anew for each draw, since those of all layers together would not stay in the cache.
-            pairs = [
-                pair
-                for (layer, x, _), delta in zip(uses, deltas, strict=True)
-                for pair in _folded_gradients(layer, _patches(layer, x.detach()), delta)
-            ]
-            yield draw, batch, _through_fold(objective, pairs)
+            lengths, pairs = [], []
+            for use, delta in zip(uses, derivatives(logits, [use.output for use in uses], cotangent), strict=True):
+                pairs += use.factor_and_bias_gradients(delta)
+                if id(weight := unfolded_weight(use.layer)) in private:
+                    lengths.append(use.weight_gradient_lengths(delta))
+                elif weight.requires_grad:
+                    pairs.append(use.weight_gradients(delta))
+            yield draw, batch, [*lengths, *(_through_fold(objective, pairs) if pairs else ())]
 
 
-def _watch(objective: Objective, index: Tensor) -> tuple[Tensor, list[Use]]:
-    uses: list[Use] = []
+def _private_weights(objective: Objective) -> set[int]:
+    """The ids of the parameters that are one layer's weight and nothing else, so that one gradient is all of theirs."""
+    layers = objective.folded.structure.layers
+    weights = [unfolded_weight(layer) for layer in layers]
+    others = [weight for weight in weights if not weight.is_leaf]
+    others += [part for layer in layers for part in (layer.bias, layer.factors and layer.factors[1])]
+    sums = [part.sum() for part in others if isinstance(part, Tensor) and part.requires_grad]
+    reached = [None] * len(objective.parameters)
+    if sums:
+        reached = torch.autograd.grad(sums, objective.parameters, retain_graph=True, allow_unused=True)
+    uses = Counter(map(id, weights))
+    pairs = zip(objective.parameters, reached, strict=True)
+    return {id(parameter) for parameter, gradient in pairs if gradient is None and uses[id(parameter)] == 1}
+
+
+def _watch(objective: Objective, index: Tensor) -> tuple[Tensor, list[LayerUse]]:
+    uses: list[LayerUse] = []
 
     def around(step: Step, x: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
         output = run(x)
-        if step.kind == "layer" and any(map(_is_learned, (step.layers[0].weight, step.layers[0].bias))):
-            uses.append((step.layers[0], x, output))
+        if step.kind == "layer" and (is_learned(step.layers[0].weight) or is_learned(step.layers[0].bias)):
+            uses.append(LayerUse(step.layers[0], x, output))
         return output
 
     return objective.logits(index, around), uses
-
-
-def _is_learned(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.requires_grad
-
-
-def _patches(layer: Layer, x: Tensor) -> Tensor:
-    """What the kernel reads at each position, as (rows, groups, positions, values).
-
-    The channels come last among the values, as they do in memory, which makes the copy several times as fast.
-    """
-    if layer.kind == "linear":
-        return x.reshape(len(x), 1, -1, x.shape[-1])
-    if layer.kind == "scale":
-        return x.reshape(*x.shape[:2], -1, 1)
-    kernel, geometry = layer.weight.shape[2:], layer.geometry
-    for axis, size in enumerate(kernel):
-        stride, dilation, padding = (_along(geometry[key], axis) for key in ("stride", "dilation", "padding"))
-        reach = dilation * (size - 1)
-        both_sides = {"same": reach, "valid": 0}.get(padding, 2 * padding)
-        if both_sides:
-            x = F.pad(x, [0, 0] * (len(kernel) - 1) + [both_sides // 2, both_sides - both_sides // 2])
-        x = x.unfold(2 + axis, reach + 1, stride)[..., ::dilation]
-    grouped = x.unflatten(1, (geometry["groups"], -1)).movedim(2, -1)
-    return grouped.reshape(len(x), geometry["groups"], -1, layer.weight[0].numel())
-
-
-def _along(setting: Any, axis: int) -> Any:
-    return setting if isinstance(setting, int | str) else setting[axis % len(setting)]
-
-
-def _folded_gradients(layer: Layer, patches: Tensor, delta: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The layer's weight and bias, each with its gradient for every row."""
-    rows, groups, positions, _ = patches.shape
-    delta = (delta.movedim(-1, 1) if layer.kind == "linear" else delta).reshape(rows, groups, -1, positions)
-    if layer.weight.requires_grad:
-        outer = delta * patches if positions == 1 else delta @ patches
-        outputs, inputs, *kernel = layer.weight.shape
-        yield layer.weight, outer.reshape(rows, outputs, *kernel, inputs).movedim(-1, 2)
-    if layer.bias is not None and layer.bias.requires_grad:
-        yield layer.bias, delta.sum(-1).reshape(rows, -1)

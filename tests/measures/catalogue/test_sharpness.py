@@ -106,6 +106,18 @@ def signals():
     )
 
 
+def narrowing():
+    """Its kernels are larger than the images that they read, and one channel's gain is 0."""
+    return nn.Sequential(
+        nn.Conv2d(2, 6, 3, stride=2, padding=1, bias=False),
+        nn.BatchNorm2d(6),
+        nn.ReLU(),
+        nn.Conv2d(6, 3, 2),
+        nn.BatchNorm2d(3),
+        nn.Flatten(),
+    )
+
+
 # For each: the module, an input's shape, and whether its logits are piecewise linear in each parameter.
 MODELS = {
     "relu": (two_layers, (4,), True),
@@ -113,6 +125,7 @@ MODELS = {
     "frozen": (lambda: two_layers(lambda layer: layer.requires_grad_(False)).double(), (4,), True),
     "pruned": (lambda: two_layers(pruned), (4,), True),
     "residual": (lambda: Residual(channels=2), (2, 6, 6), True),
+    "narrowing": (narrowing, (2, 4, 4), True),
     "signals": (signals, (2, 8), True),
     "time first": (TimeFirst, (24, 2), True),
     "tanh": (lambda: two_layers(activation=nn.Tanh), (4,), False),
@@ -141,6 +154,8 @@ def case(name):
             if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
                 for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
                     tensor.uniform_(0.5, 1.5)
+        if name == "narrowing":
+            module[1].weight[0] = 0
     return module, x, y
 
 
