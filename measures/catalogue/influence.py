@@ -3,9 +3,15 @@
 import torch
 
 from .. import Count, Estimate, Network, Precision, RowCount, Undefined, measure, propagate
-from ..estimators.curvature.importance import hard_rows
 from ..estimators.curvature.last_layer import kronecker_spectrum
-from ..estimators.curvature.objective import Objective, cross_entropy, derivatives, flatten, logit_gradients
+from ..estimators.curvature.objective import (
+    Objective,
+    cross_entropy,
+    derivatives,
+    flatten,
+    logit_gradients,
+    training_gradient,
+)
 from ..estimators.curvature.row_gradients import mean_squared_gradient
 from ..estimators.numerics.sampling_error import mean_of_few
 
@@ -34,7 +40,7 @@ def gradient_coherence(model: Network, rows: RowCount = 1024, precision: Precisi
     over the whole training set, in the model's own parameters. `rows` are sampled as in `gradient_noise`.
     """
     model.require_all_rows()
-    _, mean_gradient = Objective(model).losses_and_gradient(hard_rows(model, len(model.x)))
+    _, mean_gradient = training_gradient(model)
     mean_square, _ = mean_squared_gradient(model, rows, precision)
     if not mean_square.value > 0:
         raise Undefined("every example's gradient is 0")

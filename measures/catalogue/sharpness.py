@@ -16,7 +16,7 @@ from ..estimators.curvature.gauss_newton import (
 )
 from ..estimators.curvature.hessian import hutchinson_trace
 from ..estimators.curvature.importance import hard_rows, mean_on_hard_rows
-from ..estimators.curvature.objective import Objective, cross_entropy, derivatives
+from ..estimators.curvature.objective import Objective, cross_entropy, derivatives, training_gradient
 from ..estimators.curvature.row_gradients import mean_squared_gradient
 from ..estimators.curvature.top_curvature import top_eigenvalue
 from ..estimators.curvature.trilinear import TrilinearConvolutions
@@ -72,8 +72,8 @@ def worst_case_sharpness(
 
     A training set of more than `rows` examples is sampled in favour of those fitted worst, and reweighted.
     The search then overfits its sample, so the value is the geometric mean of its rise and of the same
-    perturbation's rise on a fresh sample. A large network is searched on half of `rows`, until a step gains less
-    than `precision`.
+    perturbation's rise on a fresh sample. On a large network, such a search ends when a step gains less than
+    `precision`.
     """
     return largest_rise(model, rows, lambda w: radius * (w.abs() + 1), steps, precision)
 
@@ -129,6 +129,6 @@ def gradient_noise(model: Network, rows: RowCount = 1024, precision: Precision =
     examples is sampled in favour of those fitted worst, and reweighted.
     """
     (mean_square, stderr), sample = mean_squared_gradient(model, rows, precision)
-    _, mean_gradient = Objective(model).losses_and_gradient(sample)
+    _, mean_gradient = training_gradient(model) if sample.are_all else Objective(model).losses_and_gradient(sample)
     variance = max(0.0, mean_square - float(mean_gradient.double().square().sum()))
     return Estimate(variance / model.parameter_count, stderr / model.parameter_count)

@@ -10,9 +10,11 @@ from torch import nn
 from gapbench.bench import Settings
 from gapbench.bench.cache.keys import columns_for
 from gapbench.measures import evaluate, registered
+from gapbench.measures.estimators.curvature import top_curvature
 from gapbench.measures.estimators.numerics import eigenvectors, rough_passes
 from gapbench.measures.estimators.numerics.noise_pool import NoisePool
 from gapbench.measures.views import pass_sizes
+from gapbench.zoo.networks import layouts
 from gapbench.zoo.networks.vision import VISION
 from tiny import Residual, blobs, fit, trained, value, view
 
@@ -60,7 +62,9 @@ def test_a_small_network_uses_all_its_samples():
 
 def test_a_large_network_stops_early_within_its_errors(large):
     full = evaluate(*sorted_by_class(), STOPPING, options={"*": {"precision": 0}})
-    early = evaluate(*sorted_by_class(), STOPPING, seed=1, options={"*": {"precision": 0.08}})
+    # The sharpnesses are hurried only on a sample.
+    options = {"*": {"precision": 0.08}, "*_sharpness": {"rows": 512}}
+    early = evaluate(*sorted_by_class(), STOPPING, seed=1, options=options)
     assert set(early.status) == {"ok"} and (early.stderr > full.stderr).mean() > 0.85
     assert ((early.value - full.value).abs() <= 3.5 * np.hypot(early.stderr, full.stderr)).all()
     assert (early.stderr <= 0.1 * early.value).mean() > 0.85
@@ -87,6 +91,37 @@ def test_no_rough_passes_where_rounding_would_decide(large):
     shifted[0].weight.data, shifted[0].bias.data = torch.eye(6), torch.full((6,), -1000.0)
     assert rough_passes.roughness(view(module, x, y)) is not None
     assert rough_passes.roughness(view(shifted, x + 1000, y)) is None
+
+
+def test_a_training_set_that_fits_is_searched_whole_and_exactly(request):
+    names = ["worst_case_sharpness", "adaptive_sharpness"]
+    small = evaluate(*sorted_by_class(), names)
+    request.getfixturevalue("large")
+    found = evaluate(*sorted_by_class(), names)
+    assert found.value.tolist() == pytest.approx(small.value.tolist(), 1e-3) and not found.stderr.any()
+
+
+def test_an_eigenvalue_that_a_rough_search_found_is_taken_in_full_precision(large, monkeypatch):
+    expected, search = value(*sorted_by_class(), "hessian_top_eigenvalue"), top_curvature.top_pair
+    monkeypatch.setattr(top_curvature, "top_pair", lambda *arguments: (0.0, search(*arguments)[1]))
+    assert value(*sorted_by_class(), "hessian_top_eigenvalue") == expected
+
+
+def test_a_chain_of_rough_passes_follows_the_exact_one(request):
+    exact = value(*sorted_by_class(), "local_learning_coefficient", step_size=1e-4)
+    request.getfixturevalue("large")
+    rough = value(*sorted_by_class(), "local_learning_coefficient", step_size=1e-4)
+    assert rough != exact and rough == pytest.approx(exact, 0.05)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "attention"])
+def test_linear_layers_give_the_same_values_as_convolutions(kind, monkeypatch):
+    module, x, y, init = trained(kind)
+    names = ["margin", "geometric_complexity", "hessian_top_eigenvalue", "hessian_trace", "gradient_noise"]
+    plain = evaluate(module, x[:37], y[:37], names, init)
+    monkeypatch.setattr(layouts, "_LARGE_WEIGHT", 0)
+    monkeypatch.setattr(layouts, "_MANY_ROWS", 0)
+    assert evaluate(module, x[:37], y[:37], names, init).value.tolist() == pytest.approx(plain.value.tolist(), 1e-3)
 
 
 def test_a_large_transformer_gets_every_value_that_a_small_one_does(request):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ... import Estimate, Network
 from ...views.model import finite
-from .importance import WeightedRows
-from .objective import Objective, flatten
-from .searches import between, rows_to_check, rows_to_search, searching
+from .importance import WeightedRows, hard_rows
+from .objective import Objective, flatten, training_gradient
+from .searches import between, rows_to_check, searching
 
 # Leading the gradient by part of its last change saves about a third of the steps.
 _LEAD = 0.5
@@ -24,7 +24,7 @@ def largest_rise(
     model: Network, rows: int, half_widths: Callable[[Tensor], Tensor], steps: int, precision: float
 ) -> Estimate:
     """How far the mean cross-entropy rises within w ± half_widths(w), judged on at most `rows` examples."""
-    objective, sample = Objective(model), rows_to_search(model, rows, precision)
+    objective, sample = Objective(model), hard_rows(model, rows)
     centre = flatten(objective.parameters).detach()
     with searching(objective, sample, precision) as least_gain:
         peak, rises, heights = _climb(objective, sample, half_widths(centre), steps, least_gain)
@@ -59,7 +59,7 @@ def _climb(
     A convex loss peaks at a corner, so strides start as wide as the box and shrink when one gains nothing.
     """
     peak = centre = flatten(objective.parameters).detach()
-    start, gradient = objective.losses_and_gradient(rows)
+    start, gradient = training_gradient(objective.model) if rows.are_all else objective.losses_and_gradient(rows)
     best, stride = finite(start, "the losses"), 2.0
     place, previous = torch.zeros_like(centre), torch.zeros_like(centre)
     heights = []

@@ -19,13 +19,16 @@ _PROBE_RUNS = 16
 
 
 class Hessian:
-    """Call it on a flat vector. The batches' gradient graphs are kept, as far as memory allows."""
+    """Call it on a flat vector. The batches' gradient graphs are kept, as far as memory allows.
 
-    def __init__(self, objective: Objective, rows: WeightedRows) -> None:
+    None are kept if `is_reused` is false.
+    """
+
+    def __init__(self, objective: Objective, rows: WeightedRows, *, is_reused: bool = True) -> None:
         self._objective, self._rows, self._batches = objective, rows, objective.batches(rows)
         activations = self._batches[0].stop * objective.folded.total_values // (2 if objective.is_rough else 1)
         room = max(1, _GRAPH_VALUES // (activations + 6 * sum(objective.sizes)))
-        self._kept = [self._gradient_of(batch) for batch in self._batches[:room]]
+        self._kept = [self._gradient_of(batch) for batch in self._batches[:room]] if is_reused else []
 
     def _gradient_of(self, batch: slice) -> Sequence[Tensor]:
         return _gradient(self._objective, self._rows.index[batch], self._rows.weights[batch])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ... import Network, Undefined
+from ..numerics.rough_passes import halved, roughness
 from .objective import cross_entropy, derivatives
 
 
@@ -21,7 +22,9 @@ def loss_rises(
     tensors = [tensor.detach().clone().requires_grad_() for tensor in centre]
     for step in range(steps + 1):
         index = torch.randperm(len(model.x), generator=model.generator)[:batch].to(model.device)
-        loss = cross_entropy(model.folded(model.x[index], tensors), model.y[index]).mean()
+        # The chain's own noise is far larger than any rounding.
+        used = halved(model.folded, tensors) if roughness(model) else tensors
+        loss = cross_entropy(model.folded(model.x[index], used), model.y[index]).mean()
         if step:
             yield loss.detach() - at_centre[index].mean()
         gradients = derivatives(loss, tensors)

@@ -14,17 +14,9 @@ from ..numerics.stopping import may_stop_early
 from .importance import WeightedRows, hard_rows
 from .objective import Objective
 
-_FEWEST_SEARCHED = 128
 # On real models, the geometric mean is off by about this much of the log of the two values' ratio.
 _BIAS = 0.1
 _CHECKED_PER_ROW = 2
-
-
-def rows_to_search(model: Network, rows: int, precision: float) -> WeightedRows:
-    """A row costs many passes in the search and one in the check, so a large network searches on half as many."""
-    if may_stop_early(model, precision):
-        rows = min(rows, max(_FEWEST_SEARCHED, rows // 2))
-    return hard_rows(model, rows)
 
 
 def rows_to_check(model: Network, rows: int) -> WeightedRows:

@@ -8,18 +8,23 @@ from torch import Tensor
 from ... import Undefined
 from .lanczos import largest_eigenvalue
 
-MAX_STEPS = 200
+_MAX_STEPS = 200
 # How many bfloat16 values may be held in Lanczos vectors.
 _BASIS_VALUES = 2**28
 _FEWEST_VECTORS, _MAX_RESTARTS = 8, 20
 
 
+def top_value(apply: Callable[[Tensor], Tensor], start: Tensor, tolerance: float) -> float:
+    """A value that has stalled may still be some way off, so a stall has to be well within the tolerance."""
+    return largest_eigenvalue(apply, start, tolerance, _MAX_STEPS, least_gain=tolerance / 3)
+
+
 def top_pair(apply: Callable[[Tensor], Tensor], start: Tensor, tolerance: float) -> tuple[float, Tensor]:
     """With the unit eigenvector. If the Lanczos vectors did not all fit in memory, it starts again from their best."""
-    room = max(_FEWEST_VECTORS, min(MAX_STEPS, _BASIS_VALUES // len(start)))
+    room = max(_FEWEST_VECTORS, min(_MAX_STEPS, _BASIS_VALUES // len(start)))
     for _ in range(_MAX_RESTARTS):
         span = _RecordedSpan(apply, start, room)
-        value = largest_eigenvalue(span, start, tolerance, MAX_STEPS, tolerance / 3)
+        value = top_value(span, start, tolerance)
         start = span.best_vector()
         if span.steps <= room:
             return value, start
