@@ -13,26 +13,11 @@ import pandas as pd
 
 from .cells import decimal_mark
 from .errors import InputError
+from .summary_rows import count_summary_rows
 
 MAX_ROWS = 500_000
 MAX_BYTES = 2**29
 _SEPARATORS = "\t;,|"
-_SUMMARIES = {
-    "total",
-    "totals",
-    "grand total",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "std",
-    "sd",
-    "stdev",
-    "median",
-    "min",
-    "max",
-    "count",
-}
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(inf|\d*\.?\d+([eE][+-]?\d+)?)")
 
@@ -130,13 +115,11 @@ def _frame(text: str, separator: str, start: int) -> pd.DataFrame:
             raise InputError(f"line {reader.line_num} has {len(cells)} cells, but the header has {len(header)}")
         rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
         lines.append(reader.line_num)
-    firsts = Counter(next(filter(None, row)).casefold().rstrip(":") for row in rows)
-    while rows and (word := next(filter(None, rows[-1])).casefold().rstrip(":")) in _SUMMARIES and firsts[word] == 1:
-        notes.append(f"Line {lines.pop()} is a summary row ('{word}'), and was passed over.")
-        rows.pop()
+    mark = decimal_mark(cell for row in rows[:500] for cell in row)
+    for _ in range(count_summary_rows(rows, mark)):
+        notes.append(f"Line {lines.pop()} is a summary row ('{next(filter(None, rows.pop()))}'), and was passed over.")
     check_rows(len(rows))
     frame = pd.DataFrame(rows, pd.Index(lines, name="line"), pd.Index(header), dtype=object)
-    mark = decimal_mark(cell for row in rows[:500] for cell in row)
     # A column without a name is an index that pandas wrote, or a spreadsheet's margin.
     notes += [
         f"Column {i + 1} has no name, and was passed over."

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from gapbench.reports import score
+from gapbench.zoo.support.delimited import read_table
 from gapbench.zoo.support.errors import InputError
 
 CLEAN = """\
@@ -63,3 +64,23 @@ def test_a_doubtful_file_names_the_cause(tmp_path, content, message):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         score(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("last_rows", "kept"),
+    [
+        ("avg,0.31,7\nmax,0.12,9\n", 5),
+        ("max,0.4,1\n", 4),
+        ("Mean,0.233,5\nSD,0.153,3\n", 3),
+        ("max,0.12,9\nMean:,0.21,6\n", 4),
+        ("Min,0.1,\nMax,0.4,\nCount,3,3\n", 3),
+    ],
+)
+def test_a_last_row_is_a_summary_only_if_its_numbers_say_so(tmp_path, last_rows, kept):
+    (tmp_path / "t.csv").write_text("pool,gap,norm\nnone,0.1,2\nstride,0.2,8\nblur,0.4,5\n" + last_rows)
+    assert len(read_table(tmp_path / "t.csv")) == kept
+
+
+def test_a_last_sentence_may_be_the_word_average(tmp_path):
+    (tmp_path / "t.csv").write_text("text,stars\nvery good,5\nrather bad,1\nnot bad,4\naverage,3\n")
+    assert read_table(tmp_path / "t.csv")["text"].iloc[-1] == "average"
