@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..reports import Results
 from ..reports.result_files import intact_results, result_folders
 from ..reports.scores.measure_info import MeasureInfo, matching
 from ..zoo.support.errors import InputError
@@ -62,17 +63,13 @@ def drop_columns(
     """
     store, dropped = Store(out), {}
     found = {folder.name: results for folder in result_folders(out, zoos) if (results := intact_results(folder))}
-    infos = {
-        zoo: {name: MeasureInfo(family=column["family"]) for name, column in results.manifest["measures"].items()}
-        for zoo, results in found.items()
-    }
-    known = {name: info for own in infos.values() for name, info in own.items()}
+    known = dict.fromkeys(name for results in found.values() for name in results.manifest["measures"])
     for pattern in columns:
-        if not matching([pattern], known, with_variants=False):
+        if not any(_columns_meant([pattern], results) for results in found.values()):
             raise unknown("column", pattern, known)
     with store.locked(say):
         for zoo, results in found.items():
-            if names := matching(columns, infos[zoo], with_variants=False):
+            if names := _columns_meant(columns, results):
                 shown, ledger = results.manifest["measures"], Ledger(store)
                 about = {name: value for name, value in results.manifest.items() if name != "measures"}
                 model_set = ModelSet.read(store, zoo) or ModelSet(zoo, zoo, None, about, entries_in(results))
@@ -81,3 +78,13 @@ def drop_columns(
                 ledger.publish(model_set, say)
                 dropped[zoo] = names
     return dropped
+
+
+def _columns_meant(patterns: Sequence[str], results: Results) -> list[str]:
+    """The latest run of a measure has its plain name in the files, but tables show its settings after it."""
+    patterns, meant = [pattern.replace(" [", "[") for pattern in patterns], []
+    for name, column in results.manifest["measures"].items():
+        spellings = [name, f"{name}[{column['settings']}]"] if column.get("settings") and "[" not in name else [name]
+        if matching(patterns, dict.fromkeys(spellings, MeasureInfo(family=column["family"])), with_variants=False):
+            meant.append(name)
+    return meant

@@ -248,3 +248,10 @@ def test_any_sequence_of_runs_keeps_every_value_in_a_table(seed, monkeypatch):
         for name in (name for name in outcome.measures if name.startswith("tagged")):
             draws = outcome.results[0].manifest["measures"][name]["options"]["draws"]
             assert set(table()[name] // 1000) == {version * 1000 + draws}
+
+
+def test_a_column_is_dropped_by_the_name_that_tables_show():
+    zoo = Path("shown.toml")
+    zoo.write_text('data = "digits"\n[[grid]]\nmodel = "tree"\nmax_depth = [2, 3]')
+    run(zoo, Settings(["leaf_count", "region_count"], budget=0.01, jobs=1))
+    assert drop_columns(["region_count [budget=0.01]"]) == {"shown": ["region_count"]}
