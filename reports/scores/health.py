@@ -9,6 +9,8 @@ from .correlations import tau
 
 FITS_BELOW = 0.01
 _LEAST_FITTING_SHARE, _LEAST_GAP_RANGE, _LEAST_RELIABILITY = 0.9, 0.08, 0.7
+# Test-set noise alone spreads a few dozen equal gaps over about this many standard errors.
+_LEAST_RANGE_IN_STDERRS = 4
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,10 @@ class Health:
 
     @property
     def faults(self) -> list[str]:
+        least_range = np.fmax(_LEAST_GAP_RANGE, _LEAST_RANGE_IN_STDERRS * self.test_stderr)
         tests = {
             "too few models fit": self.fitting is not None and self.fitting < _LEAST_FITTING_SHARE * self.models,
-            "the gaps barely differ": not self.highest_gap - self.lowest_gap >= _LEAST_GAP_RANGE,
+            "the gaps barely differ": not self.highest_gap - self.lowest_gap >= least_range,
             "the seeds disagree": self.reliability < _LEAST_RELIABILITY,
         }
         return [fault for fault, found in tests.items() if found]

@@ -10,7 +10,7 @@ from scipy import stats
 
 from gapbench.reports import leaderboard, score
 from gapbench.reports.scores import correlations
-from gapbench.reports.scores.health import reliability
+from gapbench.reports.scores.health import Health, reliability
 from gapbench.zoo.support.errors import InputError
 from reference import scores as reference
 
@@ -232,3 +232,10 @@ def test_a_perfect_order_of_a_few_models_is_not_certain():
 def test_hyperparameters_that_look_like_numbers_stay_distinct():
     table = pd.DataFrame({"gap": range(6), "x": range(6), "layers": ["64,1", "64,10", "64,100", "#1", "#2", [3, 4]]})
     assert len(set(score(table, hparams=["layers"]).configuration)) == 6
+
+
+def test_gaps_within_the_noise_of_a_small_test_set_are_not_healthy():
+    def faults(test_stderr):
+        return Health(20, None, 0.03, 0.13, test_stderr, np.nan).faults
+
+    assert faults(0.01) == faults(np.nan) == [] and faults(0.05) == ["the gaps barely differ"]
