@@ -35,7 +35,7 @@ def estimate(zoos: Zoos = "default", settings: Settings | None = None) -> pd.Dat
     settings, forecasts, notes = settings or Settings(), {}, []
     for spec in specs_for(zoos):
         zoo, note = _open_or_stand_in(spec)
-        forecasts[spec.name] = _forecast(ZooCollection(zoo, settings), settings, check=not note)
+        forecasts[spec.name] = _forecast(ZooCollection(zoo, settings), settings)
         notes.append(note)
     return _plan(forecasts, notes, settings)
 
@@ -49,15 +49,12 @@ def estimate_checkpoints(
 ) -> pd.DataFrame:
     """Like `estimate`, for the arguments of `measure_checkpoints`."""
     collection = open_checkpoints(checkpoints, model, data, settings or Settings(), **details)
-    return _plan({collection.name: _forecast(collection, collection.settings, check=True)}, [""], collection.settings)
+    return _plan({collection.name: _forecast(collection, collection.settings)}, [""], collection.settings)
 
 
-def _forecast(collection: Collection, settings: Settings, *, check: bool) -> Forecast:
+def _forecast(collection: Collection, settings: Settings) -> Forecast:
     (columns, _), ledger = columns_for(settings), Ledger(Store(settings.out))
-    ledger.note_reads(collection.entries, columns)
-    collection.meet_company(ledger)
-    if check:
-        collection.check([entry for entry in collection.entries if ledger.missing(entry, columns)])
+    collection.prepare(ledger, columns)
     return forecast_of(collection, ledger, columns, settings)
 
 
@@ -72,12 +69,17 @@ def _plan(forecasts: dict[str, Forecast], notes: list[str], settings: Settings) 
 class _Blank(Rows):
     """Rows that are never read through, and that equal no others."""
 
+    can_hold_nan = False
+
     @property
     def is_small(self) -> bool:
         return False
 
     def digest(self, index: np.ndarray) -> str:
         return str(id(self))
+
+    def file_hashes(self) -> np.ndarray:
+        return np.array([hash((id(self), row)) for row in range(len(self))])
 
 
 def _open_or_stand_in(spec: ZooSpec) -> tuple[Zoo, str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from ..zoo.data.checks import refuse_augmentation
-from ..zoo.data.rows import sample_of
+from ..zoo.data.rows import Rows, sample_of
 from ..zoo.support.errors import InputError
 from .examiner import Examiner
 from .guard import isolated
@@ -85,7 +85,8 @@ def evaluate(
         sample = sample_of(x, y, seed=seed, budget=budget)
     extras = Extras()
     if unlabelled is not None:
-        extras = extras_from(model, unlabelled, siblings, peers, sample, context)
+        known = Rows(sample.x, sample.y) if y is None else Rows(x, y)
+        extras = extras_from(model, unlabelled, siblings, peers, training=sample, known=known, context=context)
     elif siblings or peers:
         raise InputError("other models are compared on unlabelled inputs: pass `unlabelled` too")
     context = replace(

@@ -9,7 +9,8 @@ import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from ..zoo.data.checks import refuse_augmentation, refuse_non_finite, refuse_training_rows
+from ..zoo.data.checks import refuse_augmentation, refuse_non_finite
+from ..zoo.data.overlap import refuse_training_rows, row_hashes
 from ..zoo.data.rows import Rows, Sample, as_tensor, sample_of
 from ..zoo.networks.packing import Packing
 from ..zoo.support.errors import InputError
@@ -69,8 +70,16 @@ def model_list(models: Iterable[Any], name: str) -> list[Any]:
 
 
 def extras_from(
-    model: Any, unlabelled: Any, siblings: list[Any], peers: list[Any], training: Sample, context: Context
+    model: Any,
+    unlabelled: Any,
+    siblings: list[Any],
+    peers: list[Any],
+    *,
+    training: Sample,
+    known: Rows,
+    context: Context,
 ) -> Extras:
+    """`known` holds all the training rows that are in memory."""
     own = UserInputs.for_model(model, unlabelled)
     if len(x := as_tensor(own.x)) < 2:
         raise InputError("`unlabelled` needs at least 2 rows")
@@ -78,7 +87,7 @@ def extras_from(
         refuse_non_finite(x, "unlabelled")
     are_like_training = (not own.given or own.given.are_points) and own.packing == context.packing
     if are_like_training:
-        refuse_training_rows(Rows(training.x, training.y), Rows(x, np.zeros(len(x))))
+        refuse_training_rows(*row_hashes(known, Rows(x, np.zeros(len(x)))), size=training.size)
     models = {id(one): one for one in (model, *siblings, *peers)}
 
     @cache

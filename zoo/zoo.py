@@ -51,12 +51,15 @@ class Zoo:
         ]
 
     @cached_property
-    def overlap(self) -> int:
-        """The most test rows that any model also trains on."""
-        if (hashes := self.pools.hashes) is None:
-            return 0
-        train, test = hashes
-        return max(int(np.isin(test[s.test.index], train[s.train.index]).sum()) for s in self.splits.values())
+    def overlaps(self) -> dict[str, int]:
+        """For each test set that was not split off, the most of its rows that any model also trains on."""
+        hashes = self.pools.hashes
+
+        def overlap(part: str, split: Split) -> int:
+            return int(np.isin(hashes[part][split.parts[part].index], hashes["train"][split.train.index]).sum())
+
+        tests = [part for part in hashes if part.startswith("test")]
+        return {part: max(overlap(part, split) for split in self.splits.values()) for part in tests}
 
     def check(self, groups: list[SeedGroup]) -> list[object]:
         """Find what would stop these models, before any is trained. Returns one untrained model of each kind."""

@@ -16,6 +16,7 @@ class Entry:
         rows: the identity of each part of the data that its errors are counted on: `train`, `test`, `test.NAME`
             and `validation`; and that of the `unlabelled` rows.
         company: the identity of its `siblings` and of its `peers`.
+        sample: the identity of the training rows that the measures read, if `id` does not depend on all of them.
     """
 
     id: str
@@ -25,11 +26,12 @@ class Entry:
     kind: str
     rows: dict[str, str]
     company: dict[str, str] = field(default_factory=dict)
+    sample: str = ""
 
     def given(self, needs: Iterable[str]) -> str:
         """Identifies what a measure with these needs is handed. A loss curve comes with the weights."""
         identities = self.company | {UNLABELLED: self.rows.get(UNLABELLED, "")}
-        return " ".join(identities[need] for need in needs if identities.get(need))
+        return " ".join(filter(None, [*map(identities.get, needs), self.sample]))
 
 
 def part_column(part: str, quantity: str) -> str:

@@ -68,7 +68,7 @@ class Ledger:
     def _described(self, column: "Column", entries: list[Entry]) -> Fact:
         """With what each model is `given`, so that the column outlasts a run on other inputs or other models."""
         described = column.entry | {"reads": self._reads.get(column.key, {})}
-        if UNLABELLED in (needs := column.measure.needs):
+        if UNLABELLED in (needs := column.measure.needs) or any(entry.sample for entry in entries):
             described["given"] = {entry.id: entry.given(needs) for entry in entries}
         return described
 

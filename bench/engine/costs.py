@@ -1,6 +1,7 @@
 """What each measure costs, in predictions of one row. The figures are round ones from `benchmarks/measure_costs.py`."""
 
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple
 
 from ..cache.keys import Column
@@ -13,6 +14,8 @@ class _Cost(NamedTuple):
     patterns: str
     if_small: int
     if_large: int
+    for_each_row: int = 0
+    """What it costs besides, for each row of the training set."""
 
 
 _COSTS = (
@@ -20,7 +23,8 @@ _COSTS = (
     _Cost("worst_case_sharpness", 23_000, 15_000),
     _Cost("adaptive_sharpness", 24_000, 10_000),
     _Cost("hessian_trace", 30_000, 19_000),
-    _Cost("gradient_noise gradient_coherence", 20_000, 11_000),
+    _Cost("gradient_noise", 6_000, 5_000),
+    _Cost("gradient_coherence", 0, 0, for_each_row=3),
     _Cost("fisher_rao_norm", 3_000, 6_000),
     _Cost("gradient_disparity", 19_000, 12_000),
     _Cost("local_learning_coefficient", 100_000, 50_000),
@@ -59,16 +63,20 @@ def measure_seconds(columns: list[Column], pace: Pace, rows: int) -> list[float]
     seconds, paid = [], set()
     for column in columns:
         found, passes = column.measure, 0.0
-        cost = next((one for one in _COSTS if any(fnmatchcase(found.name, p) for p in one.patterns.split())), None)
+        cost = _cost_of(found.name)
         if not found.built_in:
             passes = _OF_A_PLUGIN * _share_of_default(column, rows)
         elif cost and (work := (cost, _share_of_default(column, rows))) not in paid:
             paid.add(work)
             passes = (cost.if_large if pace.is_large else cost.if_small) * _share_of_default(column, rows)
-        if found.name == "gradient_coherence":  # a backward pass over all the rows
-            passes += 3 * rows
+            passes += cost.for_each_row * rows
         seconds.append(_SECONDS_A_VALUE + (passes * pace.row if issubclass(pace.view, found.view) else 0))
     return seconds
+
+
+@cache
+def _cost_of(measure: str) -> _Cost | None:
+    return next((cost for cost in _COSTS if any(fnmatchcase(measure, p) for p in cost.patterns.split())), None)
 
 
 def _share_of_default(column: Column, rows: int) -> float:

@@ -77,9 +77,7 @@ class Runner:
         outcome = Outcome(measures=[column.name for column in columns])
         for collection in collections:
             check_compatible([*collection.files, *plugins])
-            self._ledger.note_reads(collection.entries, columns)
-            collection.meet_company(self._ledger)
-            collection.check([entry for entry in collection.entries if self._ledger.missing(entry, columns)])
+            collection.prepare(self._ledger, columns)
         self._announce(collections, columns)
         for collection in collections:
             results = self._run_one(

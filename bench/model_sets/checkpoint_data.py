@@ -8,14 +8,10 @@ import numpy as np
 import torch
 
 from ...measures import Network
-from ...zoo.data.checks import (
-    matched_labels,
-    refuse_non_finite_rows,
-    refuse_other_shape,
-    refuse_training_rows,
-    shared_rows,
-)
+from ...zoo.data.checks import matched_labels, refuse_non_finite_rows, refuse_other_shape
 from ...zoo.data.data_spec import DataSpec
+from ...zoo.data.images import ImageFiles
+from ...zoo.data.overlap import refuse_training_data_as_test, refuse_training_rows, row_hashes
 from ...zoo.data.rows import SAMPLE_BYTES, DatasetRows, Relabelled, Rows, Sentences, batches_of, is_stream, sample_of
 from ...zoo.data.sources import Data, open_data
 from ...zoo.data.tabular import Encoded, Encoding, TableRows
@@ -39,6 +35,11 @@ class CheckpointData:
 
     def __init__(self, spec: DataSpec, settings: Settings, output_names: list[str] | None = None) -> None:
         data = _encoded(open_data(spec), spec)
+        if isinstance(data.train, ImageFiles) and spec.normalize == "auto":
+            raise InputError(
+                "say how the networks were given these images: `--normalize none` for pixels from 0 to 1, `imagenet` "
+                "for ImageNet's means and deviations, or `bytes` for 0 to 255. For any other way, write a data function"
+            )
         if output_names:
             data = _with_output_numbers(data, output_names)
         for note in data.notes:
@@ -62,12 +63,17 @@ class CheckpointData:
 
     @cached_property
     def identity(self) -> str:
-        """Of the training data. Reading all of a large Dataset may take hours, so its code vouches for the rest."""
+        """Of the training data. Reading all of a large Dataset may take hours, so its code and some rows serve."""
         train = self._train
         if type(train) is not DatasetRows:
             return _identity_of(train)
         spread = np.linspace(0, len(train) - 1, _ROWS_THAT_IDENTIFY).astype(int)
         return digest(len(train), train.digest(spread), [fingerprint(self.files[0].path, with_gapbench=False)])
+
+    @cached_property
+    def sample_identity(self) -> str:
+        """Of the rows that the measures read, where `identity` does not cover them all."""
+        return Rows(self.sample.x, self.sample.y).identity if type(self._train) is DatasetRows else ""
 
     @cached_property
     def identities(self) -> dict[str, str]:
@@ -84,18 +90,24 @@ class CheckpointData:
             training = type(rows)(self.sample.x, self.sample.y)
             refuse_other_shape(training, rows, UNLABELLED)
             refuse_non_finite_rows(rows, UNLABELLED)
-            refuse_training_rows(training, rows)
+            # The sample will do where nothing else needs every row of a Dataset or a loader.
+            is_costly = self.sample_is_whole and (is_stream(self._train) or isinstance(self._train, DatasetRows))
+            refuse_training_rows(*row_hashes(training if is_costly else self._train, rows), size=self.sample.size)
 
     def check_test_rows(self, network: Network) -> None:
-        """A loader that is too large for memory is checked only as it is read."""
-        if not isinstance(test := self.parts.get("test"), Rows):
+        """Of a loader that is too large for memory, only the overlap is checked before its rows are used."""
+        if (test := self.parts.get("test")) is None:
             return
-        if not len(test):
-            raise InputError("the test data has no rows")
-        refuse_other_shape(Rows(self.sample.x, self.sample.y), test)
-        refuse_non_finite_rows(test, "test")
-        if isinstance(self._train, Rows) and (hashes := shared_rows(self._train, test)):
-            self.overlap = int(np.isin(hashes[1], hashes[0]).sum())
+        if isinstance(test, Rows):
+            if not len(test):
+                raise InputError("the test data has no rows")
+            refuse_other_shape(Rows(self.sample.x, self.sample.y), test)
+            refuse_non_finite_rows(test, "test")
+        of_train, of_test = row_hashes(self._train, test)
+        refuse_training_data_as_test(of_train, of_test)
+        self.overlap = int(np.isin(of_test, of_train).sum())
+        if not isinstance(test, Rows):
+            return
         if not np.array_equal(labels := matched_labels(test.labels, network.labels), test.labels):
             self.parts["test"] = Relabelled(test, labels)
 

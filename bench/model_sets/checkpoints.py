@@ -232,7 +232,7 @@ class Checkpoints(Collection):
         # A lone large model should get every core. This follows the models and not `jobs`, so values do not either.
         shared_out = 1 if settings.scheduler else max(1, joblib.cpu_count() // len(self.entries))
         self.settings = replace(settings, threads=settings.threads or shared_out)
-        self.entries = [replace(entry, rows=data.identities) for entry in self.entries]
+        self.entries = [replace(entry, rows=data.identities, sample=data.sample_identity) for entry in self.entries]
         self.manifest = {
             "zoo": self._name,
             "kind": "checkpoints",

@@ -9,6 +9,7 @@ from ...zoo.data.rows import Sample
 from ...zoo.support.user_code import UserFile
 from ..cache.company import Company
 from ..cache.entries import Entry
+from ..cache.keys import Column
 from ..cache.ledger import Ledger
 from ..cache.store import Fact
 from ..engine.pace import Pace
@@ -50,6 +51,12 @@ class Collection(ABC):
     def meet_company(self, ledger: Ledger) -> None:
         """Give each entry the identity of its siblings and its peers, as the store now has them."""
         self.entries = Company(self.entries, ledger.record, self.task_of).described()
+
+    def prepare(self, ledger: Ledger, columns: list[Column]) -> None:
+        """Bring what the ledger counts as missing up to date, and check that it can be made. Nothing is written."""
+        ledger.note_reads(self.entries, columns)
+        self.meet_company(ledger)
+        self.check([entry for entry in self.entries if ledger.missing(entry, columns)])
 
     @abstractmethod
     def register(self, ledger: Ledger) -> int:

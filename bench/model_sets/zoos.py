@@ -86,7 +86,8 @@ class ZooCollection(Collection):
             "sizes": {
                 part: min(len(split.parts[part]) for split in zoo.splits.values()) for part in zoo.pools.held_out
             },
-            "overlap": zoo.overlap,
+            "overlap": 0,
+            **{part.replace("test", "overlap", 1): count for part, count in zoo.overlaps.items()},
             "spec": spec.source,
         }
 

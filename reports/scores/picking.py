@@ -15,13 +15,9 @@ from .health import FITS_BELOW
 RECORDS_FILE = Path(__file__).with_name("track_records.json")
 """`make docs` writes it from the results on the development zoos."""
 
-ERROR_ESTIMATES = (
-    "trusted_disagreement",
-    "committee_disagreement",
-    "seed_disagreement",
-    "confidence_drop",
-    "low_margin_share",
-)
+_DISAGREEMENTS = ("trusted_disagreement", "committee_disagreement", "seed_disagreement")
+"""Each is a share of the unlabelled inputs, less the training error."""
+ERROR_ESTIMATES = (*_DISAGREEMENTS, "confidence_drop", "low_margin_share")
 """With the training error added back, these are on the scale of the test error."""
 _NOT_OF_CHECKPOINTS = ("inverse_training_size", "training_steps", "training_speed", "noise")
 
@@ -108,7 +104,7 @@ def ranking(results: Results, measures: list[str]) -> Ranking | None:
         return None
     measure = max(candidates, key=lambda name: records[name].tau)
     badness, stderr = _badness(results, measure, _usable(results)), _stderrs(results, measure)
-    if measure.endswith("_disagreement") and not results.manifest["test_size"]:
+    if measure in _DISAGREEMENTS and not results.manifest["test_size"]:
         # Without test data, the training error that is added back is that of the very sample that was taken off.
         stderr = (stderr**2 - _stderrs(results, "train_error").fillna(0) ** 2).clip(lower=0) ** 0.5
     values, errors = badness.to_numpy(), stderr.fillna(0).to_numpy()

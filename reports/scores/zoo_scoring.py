@@ -105,17 +105,22 @@ def _parts_of(results: Results, protocol: Protocol) -> list[Scorecard]:
     return [_scorecard(results, rows, suffix, protocol) for suffix, rows in parts.items()]
 
 
-def overlap_remark(manifest: dict[str, Any]) -> tuple[str, ...]:
-    if not (shared := manifest.get("overlap")):
+def overlap_remark(manifest: dict[str, Any], ending: str = "") -> tuple[str, ...]:
+    """`ending` is `.NAME` for a further test set."""
+    if not (shared := manifest.get(f"overlap{ending}")):
         return ()
-    return (f"{shared:,} of the {manifest['test_size']:,} test rows are also training rows.",)
+    return (f"{shared:,} of the {_test_size(manifest, ending):,} test rows are also training rows.",)
+
+
+def _test_size(manifest: dict[str, Any], ending: str) -> int | None:
+    return manifest.get("sizes", {}).get(f"test{ending}", manifest["test_size"])
 
 
 def _scorecard(results: Results, rows: pd.Series, suffix: str, protocol: Protocol) -> Scorecard:
     manifest, table, models = results.manifest, results.table[rows], results.models[rows]
     quantity, dot, test_set = protocol.target.partition(".")
     ending = dot + test_set
-    test_size = manifest.get("sizes", {}).get(f"test{ending}", manifest["test_size"])
+    test_size = _test_size(manifest, ending)
     target = models[f"test_loss{ending}"] - models["train_loss"] if quantity == "loss_gap" else table[protocol.target]
     hparams = pd.DataFrame({axis: levels(table[f"hp.{axis}"], ".") for axis in manifest["axes"]}, table.index)
     # With no hyperparameter left, seeds would pass for configurations.
@@ -141,7 +146,7 @@ def _scorecard(results: Results, rows: pd.Series, suffix: str, protocol: Protoco
         kind=" and ".join(models["kind"].unique()),
         title=title,
         joins_leaderboard=manifest["kind"] == "zoo",
-        remarks=overlap_remark(manifest),
+        remarks=overlap_remark(manifest, ending),
     )
     for status, why in (("diverged", "that diverged"), ("error", "that failed")):
         card = keep_models(card, models["status"][card.target.index] != status, why)

@@ -49,8 +49,7 @@ def refuse_non_finite(x: Tensor, part: str, row_numbers: np.ndarray | None = Non
 
 
 def refuse_non_finite_rows(rows: Rows, part: str, index: np.ndarray | None = None) -> None:
-    """Data that is too large for memory is not read through for this."""
-    if rows.is_small:
+    if rows.can_hold_nan:
         index, done = np.arange(len(rows)) if index is None else np.sort(index), 0
         for x, _ in rows.chunks(index):
             refuse_non_finite(x, part, index[done:])
@@ -82,35 +81,6 @@ def matched_labels(
             f"Its labels are {listing([repr(label) for label in known.tolist()], 12)}"
         )
     return np.array(matched, known.dtype)[inverse]
-
-
-def row_hashes(rows: Rows, index: np.ndarray | None = None) -> np.ndarray:
-    """A number for each row, equal where the inputs are. It is only valid within this process."""
-    hashes = []
-    for x, _ in rows.chunks(index):
-        values = x.cpu().reshape(len(x), -1).float().numpy() + 0.0  # adding zero turns −0.0 into 0.0
-        if isinstance(rows, Sentences):
-            values = [ids[mask > 0] for ids, mask in values.reshape(len(x), 2, -1)]
-        hashes += [hash(row.tobytes()) for row in values]
-    return np.array(hashes, np.int64)
-
-
-def shared_rows(train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray] | None:
-    """The row hashes of both parts, after refusing a test part that is training data. None if they are too large."""
-    if train.is_small and test.is_small:
-        hashes = row_hashes(train), row_hashes(test)
-        is_training_data = np.isin(hashes[1], hashes[0]).all()
-    else:
-        hashes, start = None, np.arange(min(len(test), 256))
-        is_training_data = len(train) == len(test) and train.digest(start) == test.digest(start)
-    if is_training_data:
-        raise InputError("every test row is also a training row, so there is no gap to measure. Name other test data")
-    return hashes
-
-
-def refuse_training_rows(training: Rows, unlabelled: Rows) -> None:
-    if training.is_small and unlabelled.is_small and np.isin(row_hashes(unlabelled), row_hashes(training)).mean() > 0.9:
-        raise InputError("nearly all the unlabelled rows are training rows, which say nothing of the test error")
 
 
 def refuse_other_shape(training_rows: Rows, other_rows: Rows, part: str = "test") -> None:

@@ -1,6 +1,7 @@
 """Images as rows: arrays of bytes, and folders with a subfolder for each class."""
 
 import hashlib
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,14 @@ Moments = tuple[np.ndarray, np.ndarray]
 IMAGENET: Moments = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 UNIT: Moments = np.zeros(1), np.ones(1)
 IMAGES_HASHED = 20_000
+_COMPRESSED = (".jpg", ".jpeg", ".png", ".webp")
+_BYTES_COMPARED = 4096
 
 
 class Pixels(Rows):
     """Images kept as bytes and standardised when they are read."""
+
+    can_hold_nan = False
 
     def __init__(self, raw: Rows, moments: Moments) -> None:
         self.raw, self.y = raw, raw.labels
@@ -60,13 +65,39 @@ def channel_moments(x: np.ndarray) -> Moments:
 
 
 class ImageFiles(DatasetRows):
+    """Reading all of ImageNet would take as long as an epoch.
+
+    An edit of a compressed image all but surely changes its size and the bytes in its middle, so those stand for it.
+    """
+
+    can_hold_nan = False
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        return [Path(path) for path, _ in self.dataset.samples]
+
     def digest(self, index: np.ndarray) -> str:
-        # Reading all of ImageNet would take as long as an epoch, so most of a large folder counts by its sizes.
-        paths = [Path(self.dataset.samples[row][0]) for row in index]
-        content = hashlib.sha256()
-        for path in paths[:: 1 + len(paths) // IMAGES_HASHED]:
-            content.update(path.read_bytes())
+        paths, content = [self._paths[row] for row in index], hashlib.sha256()
+        for place, path in enumerate(paths):
+            if place % (1 + len(paths) // IMAGES_HASHED) == 0 or not _is_compressed(path):
+                content.update(path.read_bytes())
         return digest(repr(self.dataset.transform), content.hexdigest(), [path.stat().st_size for path in paths])
+
+    def file_hashes(self) -> np.ndarray:
+        return np.array([_file_hash(path) for path in self._paths], np.int64)
+
+
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _COMPRESSED
+
+
+def _file_hash(path: Path) -> int:
+    if not _is_compressed(path):
+        return hash(path.read_bytes())
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(0, size - _BYTES_COMPARED) // 2)
+        return hash((size, file.read(_BYTES_COMPARED)))
 
 
 def _is_image(name: str) -> bool:

@@ -8,8 +8,9 @@ import torch
 
 from ..seeding import generator_for, seeded_globals
 from ..support.errors import InputError
-from .checks import matched_labels, refuse_other_shape, refuse_training_rows, row_hashes, shared_rows
+from .checks import matched_labels, refuse_other_shape
 from .data_spec import DataSpec
+from .overlap import refuse_training_data_as_test, refuse_training_rows, row_hashes
 from .rows import Relabelled, Rows
 from .shifts import Corrupted
 from .sources import Data
@@ -30,13 +31,13 @@ class Pools:
     """
     Attributes:
         held_out: `test`, any `test.NAME`, and perhaps `validation` and `unlabelled`.
-        hashes: of the inputs of the training source and of the test source, if they may share rows.
+        hashes: of the inputs of `train`, and of each held-out part that has a source of its own.
     """
 
     train: Pool
     held_out: dict[str, Pool]
     standardise: bool = True
-    hashes: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+    hashes: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
 
 def shuffled(rows: Rows, size: int | None = None) -> Pool:
@@ -54,26 +55,33 @@ def make_pools(data: Data, spec: DataSpec) -> Pools:
         raise InputError("`rows` takes the test rows from the training data, so it cannot be given with `test`")
     wanted = {"validation": spec.validation_size, "unlabelled": None if data.unlabelled else spec.unlabelled_size}
     sizes = {part: size for part, size in wanted.items() if size}
-    if data.test is None or spec.rows:
-        order, held_out = _split_off(data.train, spec, sizes)
-        hashes = None
-    else:
-        test = _matched(data.test, data.train, "test")
-        hashes = shared_rows(data.train, test)
+    others = _own_parts(data, spec)
+    hashes = dict(zip(["train", *others], row_hashes(data.train, *others.values()), strict=True))
+    for part in others:
+        refuse = refuse_training_rows if part == "unlabelled" else refuse_training_data_as_test
+        refuse(hashes["train"], hashes[part])
+    if "test" in others:
         order, held_out = _set_aside(data.train, hashes, sizes)
-        held_out = {"test": shuffled(test, spec.test_size)} | held_out
+        held_out = {"test": shuffled(others.pop("test"), spec.test_size)} | held_out
+    else:
+        order, held_out = _split_off(data.train, hashes["train"], spec, sizes)
     if spec.shifted:
         if len(_shape_of(data.train)) not in (2, 3):
             raise InputError("shifted needs images or signals, of the shape (channels, …)")
         held_out["test.shifted"] = held_out["test"]._replace(source=Corrupted(held_out["test"].source))
-    for name, rows in data.tests.items():
-        shared_rows(data.train, rows)
-        held_out[f"test.{name}"] = shuffled(_matched(rows, data.train, name), spec.test_size)
+    for part, rows in others.items():
+        held_out[part] = shuffled(rows, spec.unlabelled_size if part == "unlabelled" else spec.test_size)
+    return Pools(Pool(data.train, order), held_out, spec.normalize != "none", hashes)
+
+
+def _own_parts(data: Data, spec: DataSpec) -> dict[str, Rows]:
+    """The held-out parts that are not drawn from the training data."""
+    parts = {} if data.test is None or spec.rows else {"test": _matched(data.test, data.train, "test")}
+    parts |= {f"test.{name}": _matched(rows, data.train, name) for name, rows in data.tests.items()}
     if data.unlabelled:
         refuse_other_shape(data.train, data.unlabelled, "unlabelled")
-        refuse_training_rows(data.train, data.unlabelled)
-        held_out["unlabelled"] = shuffled(data.unlabelled, spec.unlabelled_size)
-    return Pools(Pool(data.train, order), held_out, spec.normalize != "none", hashes)
+        parts["unlabelled"] = data.unlabelled
+    return parts
 
 
 def _shape_of(rows: Rows) -> tuple[int, ...]:
@@ -87,14 +95,15 @@ def _matched(rows: Rows, train: Rows, part: str) -> Rows:
     return rows if np.array_equal(labels, rows.labels) else Relabelled(rows, labels)
 
 
-def _split_off(rows: Rows, spec: DataSpec, sizes: dict[str, int]) -> tuple[np.ndarray, dict[str, Pool]]:
+def _split_off(
+    rows: Rows, hashes: np.ndarray, spec: DataSpec, sizes: dict[str, int]
+) -> tuple[np.ndarray, dict[str, Pool]]:
     """For data without a test part. Rows with equal inputs lie side by side in the order, and no cut parts them."""
     start, stop = spec.rows or (0, len(rows))
     if not start < stop <= len(rows):
         raise InputError(f"rows: {spec.rows} is not a range within the {len(rows):,} rows there are")
     index = np.arange(start, stop)
-    content = row_hashes(rows, index) if rows.is_small else index
-    _, first, group = np.unique(content, return_index=True, return_inverse=True)
+    _, first, group = np.unique(hashes[index], return_index=True, return_inverse=True)
     place = torch.randperm(len(index), generator=generator_for("split")).numpy()[first][group]
     order, place = index[np.argsort(place, kind="stable")], np.sort(place)
     sizes = {"test": spec.test_size or max(1, round(_TEST_SHARE * len(order)))} | sizes
@@ -107,17 +116,13 @@ def _split_off(rows: Rows, spec: DataSpec, sizes: dict[str, int]) -> tuple[np.nd
     return order[:end], held_out
 
 
-def _set_aside(
-    rows: Rows, hashes: tuple[np.ndarray, np.ndarray] | None, sizes: dict[str, int]
-) -> tuple[np.ndarray, dict[str, Pool]]:
+def _set_aside(rows: Rows, hashes: dict[str, np.ndarray], sizes: dict[str, int]) -> tuple[np.ndarray, dict[str, Pool]]:
     """For data with a test part of its own. Only a row whose input occurs nowhere else is set aside."""
     order = shuffled(rows).order
     if not sizes:
         return order, {}
-    is_alone = np.ones(len(rows), bool)
-    if hashes:
-        _, group, counts = np.unique(hashes[0], return_inverse=True, return_counts=True)
-        is_alone = (counts[group] == 1) & ~np.isin(*hashes)
+    _, group, counts = np.unique(hashes["train"], return_inverse=True, return_counts=True)
+    is_alone = (counts[group] == 1) & ~np.isin(hashes["train"], hashes["test"])
     candidates = order[::-1][is_alone[order[::-1]]]
     if sum(sizes.values()) > min(len(candidates), len(order) - 2):
         raise InputError(_too_few(len(candidates), sizes))

@@ -70,6 +70,8 @@ def _input_and_label(item: Any) -> tuple[Any, Any]:
 class Rows:
     """Examples in a tensor, an array or a memory-mapped file."""
 
+    can_hold_nan = True
+
     def __init__(self, x: Any, y: Any) -> None:
         self.x = x if isinstance(x, Tensor | np.ndarray) else as_tensor(x)
         self.y = as_labels(y)
@@ -124,6 +126,10 @@ class Rows:
                 content.update(f"{x.dtype}{x.shape[1:]}".encode())
                 content.update(x.cpu().contiguous().view(torch.uint8).numpy().data)
         return content.hexdigest()[:16]
+
+    def file_hashes(self) -> np.ndarray | None:
+        """A number for each row that is equal where their files are, if those are quicker to compare than the rows."""
+        return None
 
     @cached_property
     def identity(self) -> str:
@@ -186,13 +192,16 @@ class Relabelled(Rows):
     """The inputs of other rows, with labels of their own."""
 
     def __init__(self, source: Rows, y: np.ndarray) -> None:
-        self.source, self.y = source, y
+        self.source, self.y, self.can_hold_nan = source, y, source.can_hold_nan
 
     def take(self, index: np.ndarray) -> tuple[Tensor, np.ndarray]:
         return self.source.take(index)[0], self.y[index]
 
     def digest(self, index: np.ndarray) -> str:
         return self.source.digest(index)
+
+    def file_hashes(self) -> np.ndarray | None:
+        return self.source.file_hashes()
 
 
 def is_stream(data: Any) -> bool:

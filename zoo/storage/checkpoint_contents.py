@@ -88,8 +88,9 @@ def _entries_of(path: Path, name: str) -> dict[str, dict[str, Tensor]]:
             raise _holds_an_object(name, "TorchScript") from error
         if blocked := re.search(r"GLOBAL (\S+)", str(error)):
             raise _holds_an_object(name, blocked[1]) from error
-        reason = describe(error).partition(". ")[0]
-        raise InputError(f"{name} is damaged, or is not a torch or safetensors file ({reason})") from error
+        # The loader takes the bytes of any other file for keys and indices, which tell the user nothing.
+        reason = "" if isinstance(error, LookupError) else f" ({describe(error).partition('. ')[0]})"
+        raise InputError(f"{name} is damaged, or is not a torch or safetensors file{reason}") from error
     if not (entries := dict(_state_dicts(content))):
         raise _holds_an_object(name, foreign[0]) if foreign else InputError(f"{name} holds no state dict")
     return entries

@@ -1,7 +1,9 @@
 """The data files that a user's code reads, such as a `config.json`. They count as part of that code."""
 
+import ast
 import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Generator, Mapping
@@ -14,6 +16,7 @@ from typing import Any
 from .fingerprints import is_first_party, is_installed
 
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib")
+_READ_BY_COMPILED_CODE = re.compile(r"(~/)?[^~\0\n]{1,200}\.(safetensors|h5|hdf5|nc|parquet|arrow|feather|onnx|ubj)")
 _watching = threading.local()
 
 
@@ -21,7 +24,7 @@ _watching = threading.local()
 def watching_reads() -> Generator[dict[Path, str]]:
     """On leaving, the dict holds a digest of each file that this thread opened for reading.
 
-    Python's audit events miss the files that compiled code opens by itself.
+    Python's audit events miss the files that compiled code opens by itself. `files_named_in` finds those.
     """
     _install_hook()
     outer = getattr(_watching, "paths", None)
@@ -61,6 +64,14 @@ def _user_asked_for_it() -> bool:
         else:
             return not is_first_party(file)
     return False
+
+
+def files_named_in(source: bytes, home: Path) -> dict[Path, str]:
+    """A digest of each file in a compiled library's format that a source names, from `home` or the working folder."""
+    texts = [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)]
+    names = {text for text in texts if isinstance(text, str) and _READ_BY_COMPILED_CODE.fullmatch(text)}
+    paths = {folder / Path(name).expanduser() for name in names for folder in (home, Path())}
+    return {path.resolve(): file_digest(path) for path in paths if path.is_file()}
 
 
 def file_digest(path: Path) -> str:

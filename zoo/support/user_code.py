@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from .errors import InputError, describe
 from .fingerprints import digest, fingerprint, import_closure, imports_in, is_first_party
 from .names import unknown
-from .reads import file_digest, watching_reads
+from .reads import file_digest, files_named_in, watching_reads
 
 # A data file beside the code travels with it to other machines, up to this size.
 _LARGEST_SENT = 2**20
@@ -62,6 +62,8 @@ class UserFile:
             _loaded.pop(self.path, None)
             with watching_reads() as reads:
                 module = self._import(self._folder())
+            for _, source in self.sources:
+                reads.update(files_named_in(source, self.path.parent))
             _loaded[self.path] = _Import(self, module, reads, dict(reads))
         return _loaded[self.path].module
 
