@@ -14,6 +14,7 @@ from ..networks.layouts import along_columns, as_columns, convolve
 from ..networks.outputs import first_output
 
 _BLOCKWISE = (nn.Sequential, nn.ReLU, nn.Dropout, nn.Flatten, GlobalMean, Residual)
+_CACHED_VALUES = 2**18
 
 
 def _joined(layers: list[Any], name: str, join: Any = torch.cat) -> Any:
@@ -30,7 +31,12 @@ class _Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         blocks, weight = x.unflatten(1, (len(self.weight), -1)).transpose(0, 1), self.weight.mT
-        output = blocks @ weight if self.bias is None else torch.baddbmm(self.bias[:, None], blocks, weight)
+        if self.weight[0].numel() > _CACHED_VALUES:
+            # This way round, the weight's gradient comes in the weight's own layout, and needs no transposing.
+            output = (self.weight @ blocks.mT).mT
+            output = output if self.bias is None else output + self.bias[:, None]
+        else:
+            output = blocks @ weight if self.bias is None else torch.baddbmm(self.bias[:, None], blocks, weight)
         return output.transpose(0, 1).flatten(1)
 
 

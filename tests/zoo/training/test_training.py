@@ -12,6 +12,7 @@ from gapbench.zoo.data.rows import Rows
 from gapbench.zoo.data.splits import Selection, SplitSettings, make_split
 from gapbench.zoo.networks import architectures
 from gapbench.zoo.networks.layouts import convolve
+from gapbench.zoo.training import stacking
 from gapbench.zoo.training.loop import Training, augmented, train
 from gapbench.zoo.training.losses import squared, truncated_softmax
 from reference.training import plain_loop
@@ -44,6 +45,17 @@ def test_seeds_trained_together_follow_their_own_plain_loops(name, shape, optimi
         torch.testing.assert_close(
             shot.state, dict(plain_loop(module, x, y, shot.seed, plain, 2, 16)), atol=1e-4, rtol=1e-3
         )
+
+
+@pytest.mark.parametrize("name", ["mlp", "two_layer"])
+def test_wide_layers_train_as_narrow_ones_do(name, monkeypatch):
+    def states():
+        build, rows = lambda: architectures.SMALL[name]((6,), 2, width=4), Rows(*blobs(classes=2))
+        return [shot.state for shot in train(build, Training(epochs=2, loss="squared"), rows, (0, 1), stack=True)]
+
+    narrow = states()
+    monkeypatch.setattr(stacking, "_CACHED_VALUES", 0)
+    torch.testing.assert_close(states(), narrow)
 
 
 def test_keeping_epochs_and_streaming_rows_change_nothing():
