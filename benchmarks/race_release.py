@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,30 @@ def resnet20():
 @race
 def resnet18():
     return against_release("resnet18", "79 measures, ResNet-18, 1,000 rows", 8)
+
+
+@race
+def sharpness():
+    """The release's error bars for these were too small, so both sides are judged against a search on all the rows."""
+    names, (module, x, y, _) = ["worst_case_sharpness", "adaptive_sharpness"], subjects.resnet20()
+
+    def side(seed, environment=None):
+        with tempfile.TemporaryDirectory() as folder:
+            time_catalogue("resnet20", answer := Path(folder, "answer.json"), names, environment, seed)
+            return read_answer(answer)
+
+    def peer(seed):
+        with release_environment() as environment:
+            return side(seed, environment)
+
+    @cache
+    def truth():
+        return evaluate(module, x, y, names, options={"sharpness": {"rows": len(x)}}).value
+
+    def error(answers):
+        return float(np.sqrt(np.mean([(answer.value / truth() - 1) ** 2 for answer in answers])))
+
+    return Race("The two sharpnesses, ResNet-20, 5,000 rows", NAME, 1, side, peer, error, repeats=6, peer_repeats=6)
 
 
 @race

@@ -36,10 +36,10 @@ def release_environment():
         yield os.environ | {"PYTHONPATH": folder}
 
 
-def time_catalogue(subject, answer, names=(), environment=None):
+def time_catalogue(subject, answer, names=(), environment=None, seed=0):
     with tempfile.NamedTemporaryFile(suffix=".pt") as file:
         torch.save(getattr(subjects, subject)(), file.name)
-        command = [sys.executable, HERE / "timed_catalogue.py", file.name, answer, *names]
+        command = [sys.executable, HERE / "timed_catalogue.py", file.name, answer, str(seed), *names]
         subprocess.run(command, env=environment, check=True)
 
 
