@@ -39,12 +39,13 @@ def study(lab: Lab) -> list[Finding]:
         for plot, target, title in ((now, "gap", "the gap at that epoch"), (later, "final_gap", "the final gap")):
             curves(plot, summary[summary["target"] == target], "epoch", "value", "measure")
             plot.set(ylabel="Pearson r", title=f"against {title}", xscale="log", ylim=(-1, 1))
+            plot.set_xticks(summary["epoch"].unique())
         shared_legend(now, "")
         curves(saving, stopping, "saved", "gain")
         saving.set(
             xlabel="share of epochs saved",
-            ylabel="all runs' final gap − kept runs'",
-            title="keeping the half with fewest regions",
+            ylabel="fall in the mean final gap",
+            title="stopping half the runs",
         )
 
     now, later = (r[_EARLY, "region_count", target] for target in ("gap", "final_gap"))

@@ -71,14 +71,14 @@ def study(lab: Lab) -> list[Finding]:
 
 def _draw_counts(lab: Lab, zoos: dict[str, Experiment], r: dict[tuple[str, str], Interval]) -> None:
     main = next(iter(zoos))
-    with lab.figure("regions", len(zoos) + 2, columns=len(zoos) // 2 + 1) as grid:
+    with lab.figure("regions", len(zoos) + 2, columns=len(zoos) // 2 + 1, size=(3.5, 2.3)) as grid:
         for axes, (name, zoo) in zip(grid, zoos.items(), strict=False):
             by = zoo.axes[0] if name in (main, "decay") else "criterion"
             scatter(axes, zoo.table[_COUNTS[0]], zoo.table["gap"], zoo.table[by])
             axes.set(
                 xlabel=_COUNTS[0], ylabel="gap", title=f"{name}: r = {r[name, _COUNTS[0]].value:.2f}, seeds averaged"
             )
-            axes.legend(title=by, fontsize=6, title_fontsize=6)
+            axes.legend(title=by, fontsize=6, title_fontsize=6, loc="upper left", bbox_to_anchor=(1, 1))
         curves(grid[-2], zoos[main].table, "lr", _COUNTS[0], "batch_size")
         grid[-2].set(xscale="log", title=main)
         grid[-2].legend(title="batch_size", fontsize=6, title_fontsize=6)
