@@ -1,4 +1,4 @@
-"""Do the standard errors hold? `python benchmarks/error_bars.py` takes about half an hour on 2 cores.
+"""Do the standard errors hold? `python benchmarks/error_bars.py` takes about twenty minutes on 2 cores.
 
 Each sampled measure runs under 40 seeds at its defaults, and once with 16 times the samples. The models are trained
 here, and belong to no zoo.
