@@ -8,6 +8,7 @@ from typing import Literal
 import pandas as pd
 from rich import box
 from rich.console import Console
+from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -43,6 +44,16 @@ def _text_cell(cell: Cell, column_has_star: bool) -> Text:
     return Text(text, "dim" if cell.quiet else "")
 
 
+def _fold_names(column: Column, saved: int) -> None:
+    """Make the column narrower by `saved` characters. A name is broken after an underscore if it has one."""
+    column.no_wrap, column.overflow = False, "fold"
+    names = [cell for cell in column.cells if isinstance(cell, Text)]
+    room = max(map(len, names)) - saved
+    for name in names:
+        if len(name) > room > 0 and (cut := name.plain.rfind("_", 0, room) + 1):
+            name.plain = f"{name.plain[:cut]}\n{name.plain[cut:]}"
+
+
 def _text(table: Table, width: int, colour: bool) -> str:
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for i, name in enumerate(table.header):
@@ -61,8 +72,10 @@ def _text(table: Table, width: int, colour: bool) -> str:
         grid.padding = 0
         needed -= len(table.header) - 1
     if needed > width and table.spans:  # the summary has to fit, so a long name takes two lines
-        grid.columns[-1].no_wrap, grid.columns[1].no_wrap, grid.columns[1].overflow = True, False, "fold"
-        needed = max(width, needed - _MOST_FOLDED)
+        saved = min(needed - width, _MOST_FOLDED)
+        _fold_names(grid.columns[1], saved)
+        grid.columns[-1].no_wrap = True
+        needed -= saved
     console.print(Text(printable(table.title), "bold"), *(Text(printable(line)) for line in table.above), sep="\n")
     console.width = width if table.wraps else max(width, needed)
     console.print(grid)

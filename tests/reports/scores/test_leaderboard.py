@@ -101,6 +101,8 @@ def test_the_summary_fits_a_screen_and_ends_with_the_finding(bench):
     assert len(lines) <= 32 and max(map(len, lines)) <= 100
     assert all(any(f" {measure} " in line for line in lines) for measure in FAMILIES.values())
     assert "on trees, the baseline train_error" in " ".join(lines[-4:])
+    folded = next(i for i, line in enumerate(lines) if line.startswith("train only"))
+    assert (lines[folded].split()[2], lines[folded + 1].split()[0]) == ("log_frobenius_sum_over_", "margin/m")
 
 
 def test_the_finding_admits_when_nothing_beats_chance():
