@@ -1,6 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A test process runs on each core, so further threads would only compete.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
+
+# The tests start many processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow lint docs
 
@@ -8,10 +13,10 @@ run: $(VENV)/installed
 	@$(BIN)/bench run --all
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(PYTEST)
 
 test-slow: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -15,20 +15,27 @@ PAGES = [Path(__file__).with_name(name) for name in ("compare-measures.md", "add
 _STEP = re.compile(r"```(python|sh)\n(.*?)```\n(\n```text\n.*?```\n)?", re.DOTALL)
 _PROGRAMS = {"bench": [sys.executable, "-m", "gapbench.bench"], "python": [sys.executable]}
 
+Run = Callable[[list[str], Path], str]
+"""Runs a command's words in a folder, and returns what it printed."""
 
-def run_line(line: str, folder: Path) -> str:
-    command, _, target = line.partition(" > ")
-    program, *arguments = shlex.split(command, comments=True)
-    done = subprocess.run([*_PROGRAMS[program], *arguments], cwd=folder, capture_output=True, encoding="utf-8")
+
+def run_program(words: list[str], folder: Path) -> str:
+    done = subprocess.run([*_PROGRAMS[words[0]], *words[1:]], cwd=folder, capture_output=True, encoding="utf-8")
     if done.returncode:
-        raise RuntimeError(f"`{line}` failed:\n{done.stderr}")
+        raise RuntimeError(f"`{shlex.join(words)}` failed:\n{done.stderr}")
+    return done.stdout
+
+
+def _output_of(line: str, folder: Path, run: Run) -> str:
+    command, _, target = line.partition(" > ")
+    output = run(shlex.split(command, comments=True), folder)
     if not target:
-        return done.stdout
-    (folder / target).write_text(done.stdout, "utf-8")
+        return output
+    (folder / target).write_text(output, "utf-8")
     return ""
 
 
-def replayed(page: Path, folder: Path, change: Callable[[str], str] = str) -> str:
+def replayed(page: Path, folder: Path, run: Run = run_program) -> str:
     """The page with fresh output. A Python block is saved under the name in its first line; a shell block is run."""
 
     def step(found: re.Match[str]) -> str:
@@ -36,7 +43,7 @@ def replayed(page: Path, folder: Path, change: Callable[[str], str] = str) -> st
         if language == "python":
             (folder / code.partition("\n")[0].removeprefix("# ")).write_text(code, "utf-8")
             return found[0]
-        output = "".join(run_line(change(line), folder) for line in code.splitlines())
+        output = "".join(_output_of(line, folder, run) for line in code.splitlines())
         return f"```sh\n{code}```\n" + (f"\n```text\n{output.strip()}\n```\n" if shown else "")
 
     return _STEP.sub(step, page.read_text("utf-8"))

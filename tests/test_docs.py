@@ -1,12 +1,16 @@
+import contextlib
 import copy
 import json
 import re
 import runpy
+import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from gapbench.bench.cli.commands import app
 from gapbench.measures import evaluate
 from gapbench.reports import known_measures
 from gapbench.reports.result_files import read_manifest
@@ -68,16 +72,25 @@ def outputs_in(text):
     return re.findall(r"```text\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", WALKTHROUGHS["PAGES"], ids=lambda page: page.name)
-@pytest.mark.parametrize("zoos", ["--zoo smoke --budget 0.05", pytest.param("--all", marks=pytest.mark.slow)])
-def test_the_walkthroughs_run_and_print_what_they_show(page, zoos, tmp_path):
-    fresh = outputs_in(WALKTHROUGHS["replayed"](page, tmp_path, lambda line: line.replace("--all", zoos)))
-    shown = outputs_in(page.read_text("utf-8"))
-    assert len(fresh) == len(shown) > 1
-    for new, old in zip(fresh, shown, strict=True):
-        # The figures depend on the zoos and the processor, but the words that the page shows should still be there.
-        new_words, old_words = (set(re.findall(r"[a-z_]{4,}", text)) for text in (new, old))
-        assert len(new_words & old_words) > 0.5 * len(old_words), new
+def on_a_small_zoo(words, folder):
+    """In this process, since most of a short command's time is its start."""
+    if words[0] != "bench":
+        return WALKTHROUGHS["run_program"](words, folder)
+    with contextlib.chdir(folder):
+        done = CliRunner().invoke(app, shlex.join(words[1:]).replace("--all", "--zoo smoke --budget 0.05"))
+    assert done.exit_code == 0, (done.exception, done.stderr)
+    return done.stdout
+
+
+@pytest.mark.parametrize("run", [on_a_small_zoo, pytest.param(WALKTHROUGHS["run_program"], marks=pytest.mark.slow)])
+def test_the_walkthroughs_run_and_print_what_they_show(run, tmp_path, in_process):
+    for page in WALKTHROUGHS["PAGES"]:
+        fresh, shown = outputs_in(WALKTHROUGHS["replayed"](page, tmp_path, run)), outputs_in(page.read_text("utf-8"))
+        assert len(fresh) == len(shown) > 1
+        for new, old in zip(fresh, shown, strict=True):
+            # The figures depend on the zoos and the processor, but the words that the page shows should be there.
+            new_words, old_words = (set(re.findall(r"[a-z_]{4,}", text)) for text in (new, old))
+            assert len(new_words & old_words) > 0.5 * len(old_words), new
 
 
 def test_the_zoo_in_the_docs_reads():

@@ -4,13 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from gapbench.measures import evaluate
 from gapbench.zoo.data.rows import Rows
 from gapbench.zoo.networks.architectures import SMALL
 from gapbench.zoo.training.loop import Training, train
-from tiny import ARCHITECTURES, blobs, disagreeing, trained
+from tiny import blobs, disagreeing, trained
 
 
 def measures_agree_and_data_stays(name):
@@ -42,15 +43,21 @@ def training_never_waits_within_an_epoch(name):
     torch.testing.assert_close(states, run("cpu", 12), rtol=1e-3, atol=1e-4)
 
 
-CHECKS = [(measures_agree_and_data_stays, name) for name in ARCHITECTURES]
-CHECKS += [(training_never_waits_within_an_epoch, name) for name in ("mlp", "resnet")]
-
-
-def test_on_a_second_device():
+@pytest.mark.parametrize(
+    ("check", "name"),
+    [
+        (measures_agree_and_data_stays, "residual"),
+        (training_never_waits_within_an_epoch, "resnet"),
+        pytest.param(measures_agree_and_data_stays, "mlp", marks=pytest.mark.slow),
+        pytest.param(measures_agree_and_data_stays, "attention", marks=pytest.mark.slow),
+        pytest.param(training_never_waits_within_an_epoch, "mlp", marks=pytest.mark.slow),
+    ],
+)
+def test_on_a_second_device(check, name):
     tests = Path(__file__).parent.parent
     code = f"import runpy, sys; sys.path[:0] = {[str(tests), str(tests / 'measures')]}; "
     code += f"runpy.run_path({__file__!r}, run_name='__main__')"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code, check.__name__, name], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -58,5 +65,5 @@ if __name__ == "__main__":
     from accelerator import accelerator
 
     torch.set_num_threads(1)
-    for check, name in CHECKS:
-        check(name)
+    check, name = sys.argv[1:]
+    globals()[check](name)

@@ -90,7 +90,8 @@ def test_the_custom_zoo_example(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("script", "expected"), [("rank_checkpoints.py", "Ranked by"), ("training_loop.py", "identical: True")]
+    ("script", "expected"),
+    [pytest.param("rank_checkpoints.py", "Ranked by", marks=pytest.mark.slow), ("training_loop.py", "identical: True")],
 )
 def test_example_scripts(tmp_path, script, expected):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUTF8": "1"}

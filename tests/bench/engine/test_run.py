@@ -94,7 +94,7 @@ def test_a_plugin_is_recomputed_only_when_its_code_changes(zoo, tmp_path):
     assert (table["first"] == 1).all() and (table["second"] == 3).all() and table.margin.notna().all()
 
 
-def test_a_notebook_function_is_known_by_what_it_closes_over(zoo, tmp_path):
+def test_a_notebook_function_is_known_by_what_it_closes_over(zoo, tmp_path, in_process):
     def measure_times(factor):
         def scaled(model):
             return factor * len(model.x)
@@ -176,6 +176,7 @@ def test_a_failing_plugin_loses_its_own_cell_and_is_tried_again(bench, tmp_path)
     assert "0 new models, 4 values computed" in bench(*command).stderr
 
 
+@pytest.mark.slow
 def test_a_plugin_that_runs_out_of_memory_gets_a_new_process(tmp_path):
     (tmp_path / "z.toml").write_text('data = "digits"\n[[grid]]\nmodel = "tree"\nmax_depth = 1')
     sources = {"before": "return os.getpid()", "greedy": "raise MemoryError", "after": "return os.getpid()"}
@@ -247,7 +248,7 @@ def is_gone(pid):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_interrupted_killed_and_simultaneous_runs_end_the_same(zoo, tmp_path):
+def test_interrupted_killed_and_simultaneous_runs_end_the_same(zoo, tmp_path, in_process):
     command = [*COMMAND, "--zoo", zoo, "--budget", "0.1", "--jobs", "1", "--out", tmp_path / "runs"]
 
     def facts():
@@ -321,6 +322,7 @@ def test_wrong_calls_are_refused_before_any_work(tmp_path, monkeypatch, argument
     assert not list(tmp_path.glob("runs/store/records/*"))
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(zoo, tmp_path):
     distributed = pytest.importorskip("distributed")
     plugin = tmp_path / "home" / "mine.py"

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 from gapbench.bench import Settings, run_study
-from gapbench.bench.studies import STUDIES, lab
+from gapbench.bench.studies import STUDIES, combine, lab
 from gapbench.bench.studies.evidence import Interval, correlation, mean_interval, ratio
+from gapbench.measures import registered
 from gapbench.reports import read_results
 from gapbench.zoo.spec import parse_zoo
 from gapbench.zoo.support.errors import InputError
@@ -28,6 +29,7 @@ CLAIMED = {
     "width": [*[NEGATIVE] * 9, *[POSITIVE] * 5],
     "combine": [(0.05, math.inf)],
 }
+CANDIDATES = ("region_count", "parameter_count", "output_entropy", "training_loss", "frobenius_norm", "noise")
 
 
 def thinned(grid):
@@ -45,6 +47,7 @@ def tiny_study(name, tmp_path, monkeypatch):
     monkeypatch.setattr(
         lab, "parse_zoo", lambda source, folder: parse_zoo(source | {"grid": [*map(thinned, source["grid"])]}, folder)
     )
+    monkeypatch.setattr(combine, "registered", lambda: {name: registered()[name] for name in CANDIDATES})
     findings = run_study(name, Settings(out=tmp_path, budget=0.02, jobs=1), data="digits", train_size=32, seeds=2)
     assert not findings.failures and list(findings.folder.glob("*.png"))
     return pd.read_csv(findings.folder / "findings.csv")
