@@ -80,7 +80,7 @@ def sharpness():
     def error(answers):
         return float(np.sqrt(np.mean([(answer.value / truth() - 1) ** 2 for answer in answers])))
 
-    return Race("The two sharpnesses, ResNet-20, 5,000 rows", NAME, 1, side, peer, error, repeats=6, peer_repeats=6)
+    return Race("The two sharpnesses, ResNet-20, 5,000 rows", NAME, 1, side, peer, error, repeats=4, peer_repeats=4)
 
 
 @race

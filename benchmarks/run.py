@@ -63,6 +63,12 @@ def judge(name, our_answers, peer_answers):
     return race.work, race.peer_name, race.goal, race.error(our_answers), race.error(peer_answers)
 
 
+def instruction_set():
+    import torch
+
+    return torch.backends.cpu.get_cpu_capability()
+
+
 def main():
     load_races()
     parser = argparse.ArgumentParser(description=__doc__)
@@ -70,7 +76,8 @@ def main():
     for name in parser.parse_args().races or RACES:
         (ours, our_answers), (peer, peer_answers) = (in_new_process(run_side, name, side) for side in ("ours", "peer"))
         work, peer_name, goal, our_error, peer_error = in_new_process(judge, name, our_answers, peer_answers)
-        row = {"work": work, "peer": peer_name, "peer s": figure(peer), "our s": figure(ours)}
+        row = {"work": work, "peer": peer_name, "processor": in_new_process(instruction_set)}
+        row |= {"peer s": figure(peer), "our s": figure(ours)}
         row |= {
             "ratio": f"{figure(peer / ours)}×",
             "goal": f"{goal:.3g}×, {'met' if peer / ours >= goal else 'missed'}",

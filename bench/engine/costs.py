@@ -19,10 +19,10 @@ class _Cost(NamedTuple):
 
 
 _COSTS = (
-    _Cost("hessian_top_eigenvalue", 35_000, 29_000),
-    _Cost("worst_case_sharpness", 23_000, 15_000),
-    _Cost("adaptive_sharpness", 24_000, 10_000),
-    _Cost("hessian_trace", 30_000, 19_000),
+    _Cost("hessian_top_eigenvalue", 35_000, 40_000),
+    _Cost("worst_case_sharpness", 23_000, 34_000),
+    _Cost("adaptive_sharpness", 24_000, 22_000),
+    _Cost("hessian_trace", 30_000, 9_000),
     _Cost("gradient_noise", 6_000, 5_000),
     _Cost("gradient_coherence", 0, 0, for_each_row=3),
     _Cost("fisher_rao_norm", 3_000, 6_000),
