@@ -25,11 +25,13 @@ GENERATE = runpy.run_path(str(ROOT / "docs/generate.py"))
 WALKTHROUGHS = runpy.run_path(str(ROOT / "docs/walkthroughs.py"))
 
 
-@pytest.mark.parametrize("page", GENERATE["pages"](), ids=lambda page: page.name)
-def test_generated_parts_are_current_and_links_lead_somewhere(page):
-    text = page.read_text("utf-8")
-    assert GENERATE["regenerated"](page) == text, "run `make docs`"
-    assert [link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text) if not (page.parent / link).exists()] == []
+def test_generated_parts_are_current_and_links_lead_somewhere():
+    """One test for all the pages, since they share the scores, which take seconds."""
+    for page in GENERATE["pages"]():
+        text = page.read_text("utf-8")
+        assert GENERATE["regenerated"](page) == text, f"{page.name} is stale: run `make docs`"
+        links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+        assert [link for link in links if not (page.parent / link).exists()] == [], page.name
 
 
 def test_the_reports_copy_of_the_catalogue_is_current():

@@ -79,7 +79,7 @@ def test_score_and_wrong_calls(bench, tmp_path):
     assert "no results" in bench("table", status=2).stderr and "--all" in bench("run", status=2).stderr
 
 
-def test_the_custom_zoo_example(tmp_path):
+def test_the_custom_zoo_example(in_process, tmp_path):
     plugin = EXAMPLES / "plugin_package/dead_units.py"
     outcome = run(
         EXAMPLES / "custom_zoo/spirals.toml", Settings(["region_count"], [plugin], out=tmp_path, jobs=1, budget=0.1)

@@ -247,6 +247,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_interrupted_killed_and_simultaneous_runs_end_the_same(zoo, tmp_path, in_process):
     command = [*COMMAND, "--zoo", zoo, "--budget", "0.1", "--jobs", "1", "--out", tmp_path / "runs"]
