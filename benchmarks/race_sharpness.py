@@ -15,8 +15,8 @@ ROWS = 512
 # The fastest of 16, 32, 64, 128 and a single batch of 512.
 PEER_BATCH = 32
 PEER_PROBES = 20
-# Looser than our default, since the peers stop at a larger error than that gives.
-TOLERANCE = 0.015
+# Looser than our default, since scipy goes on to the end of a restart, and so comes as close with it.
+PEER_TOLERANCE = 0.015
 # scipy's default of 20 Lanczos vectors would take more products than the tolerance needs.
 PEER_VECTORS = 10
 
@@ -55,7 +55,7 @@ def eigenvalue_race(peer_name, peer_eigenvalue):
         f"Top Hessian eigenvalue, {ROWS} rows, against {peer_name}",
         peer_name,
         goal=8,
-        ours=lambda seed: ours("hessian_top_eigenvalue", seed, rows=ROWS, tolerance=TOLERANCE),
+        ours=lambda seed: ours("hessian_top_eigenvalue", seed, rows=ROWS),
         peer=peer_eigenvalue,
         error=lambda answers: relative_error(answers, true_eigenvalue()),
     )
@@ -79,7 +79,7 @@ def eigenvalue_curvlinops():
         loss, parameters = torch.nn.CrossEntropyLoss(), list(module.parameters())
         hessian = HessianLinearOperator(module, loss, parameters, batches, check_deterministic=False).to_scipy()
         start = torch.randn(hessian.shape[0], generator=torch.Generator().manual_seed(seed)).numpy()
-        return float(eigsh(hessian, 1, which="LA", tol=TOLERANCE, v0=start, ncv=PEER_VECTORS)[0][0])
+        return float(eigsh(hessian, 1, which="LA", tol=PEER_TOLERANCE, v0=start, ncv=PEER_VECTORS)[0][0])
 
     return eigenvalue_race("curvlinops", theirs)
 
