@@ -34,8 +34,11 @@ def serve() -> None:
 
     def reply(kind: str, content: object = None) -> None:
         sys.stdout.flush()
-        pickle.dump((kind, content), replies)
-        replies.flush()
+        try:
+            pickle.dump((kind, content), replies)
+            replies.flush()
+        except BrokenPipeError:  # the parent has gone, and `_listen` has not noticed yet
+            os._exit(0)
 
     while True:
         search_path, files, task, parcels, first_step = inbox.get()

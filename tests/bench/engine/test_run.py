@@ -229,6 +229,15 @@ def test_a_full_disk_loses_nothing_that_was_finished(zoo, tmp_path, monkeypatch,
     assert (resumed.made, resumed.computed, resumed.failures) == (0, 7 * len(FEW) - 9, [])
 
 
+def test_a_worker_whose_parent_no_longer_reads_ends_quietly():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-m", "gapbench.bench.engine.worker"], **pipes) as worker:
+        worker.stdout.close()
+        pickle.dump(((), pickle.dumps([]), cloudpickle.dumps(lambda *_: iter([1])), {}, 0), worker.stdin)
+        worker.stdin.flush()
+        assert (worker.stderr.read(), worker.wait()) == (b"", 0)
+
+
 def children_of(pid):
     return [child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()]
 
