@@ -9,6 +9,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import torch
+
 HERE = Path(__file__).parent
 # The plain versions of the published protocols are the tests' references.
 sys.path.append(str(HERE.parent / "tests"))
@@ -63,12 +65,6 @@ def judge(name, our_answers, peer_answers):
     return race.work, race.peer_name, race.goal, race.error(our_answers), race.error(peer_answers)
 
 
-def instruction_set():
-    import torch
-
-    return torch.backends.cpu.get_cpu_capability()
-
-
 def main():
     load_races()
     parser = argparse.ArgumentParser(description=__doc__)
@@ -76,13 +72,18 @@ def main():
     for name in parser.parse_args().races or RACES:
         (ours, our_answers), (peer, peer_answers) = (in_new_process(run_side, name, side) for side in ("ours", "peer"))
         work, peer_name, goal, our_error, peer_error = in_new_process(judge, name, our_answers, peer_answers)
-        row = {"work": work, "peer": peer_name, "processor": in_new_process(instruction_set)}
-        row |= {"peer s": figure(peer), "our s": figure(ours)}
-        row |= {
+        row = {
+            "work": work,
+            "peer": peer_name,
+            "processor": torch.backends.cpu.get_cpu_capability(),
+            "peer s": figure(peer),
+            "our s": figure(ours),
             "ratio": f"{figure(peer / ours)}×",
             "goal": f"{goal:.3g}×, {'met' if peer / ours >= goal else 'missed'}",
+            "peer error": error_text(peer_error),
+            "our error": error_text(our_error),
         }
-        keep_row("races", row | {"peer error": error_text(peer_error), "our error": error_text(our_error)})
+        keep_row("races", row)
 
 
 def figure(value):

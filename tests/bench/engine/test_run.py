@@ -94,7 +94,7 @@ def test_a_plugin_is_recomputed_only_when_its_code_changes(zoo, tmp_path):
     assert (table["first"] == 1).all() and (table["second"] == 3).all() and table.margin.notna().all()
 
 
-def test_a_notebook_function_is_known_by_what_it_closes_over(zoo, tmp_path, in_process):
+def test_a_notebook_function_is_known_by_what_it_closes_over(zoo, tmp_path):
     def measure_times(factor):
         def scaled(model):
             return factor * len(model.x)
