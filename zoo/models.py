@@ -112,7 +112,8 @@ class SeedGroup:
             self.configuration.procedure.load_pretrained(model)
             try:
                 if not self.is_network:
-                    getattr(model, "_validate_params", lambda: None)()
+                    if hasattr(model, "_parameter_constraints"):  # only scikit-learn's own classifiers list them
+                        model._validate_params()
                     return model
                 model.eval()
                 dtype = input_dtype(model, example, next(model.parameters()).dtype)

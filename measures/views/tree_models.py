@@ -35,7 +35,9 @@ class MadeOfTrees(Classifier):
     @property
     def splits_its_inputs(self) -> bool:
         """Whether the thresholds apply to `x` as it is."""
-        return not unwrapped(self.estimator)[1]
+        from ...zoo.storage.tree_arrays import splits_on_categories
+
+        return not unwrapped(self.estimator)[1] and not splits_on_categories(self.ensemble)
 
     def _on_training_rows(self, function: Any) -> np.ndarray:
         """`function` gets the rows as the trees do, after a pipeline's steps."""

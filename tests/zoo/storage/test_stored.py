@@ -12,11 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import sklearn
 import torch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from gapbench.measures import evaluate
+from gapbench.zoo.storage import tree_arrays
 from gapbench.zoo.storage.checkpoint_contents import read_checkpoint
 from gapbench.zoo.storage.state_dicts import load_weights
 from gapbench.zoo.storage.tree_arrays import from_arrays, to_arrays
@@ -32,6 +34,16 @@ def test_trees_come_back_whole(classifier):
     assert np.array_equal(again.predict_proba(points), classifier.predict_proba(points))
     first, second = (evaluate(model, x, y, budget=0.02).drop(columns="seconds") for model in (classifier, again))
     assert first.equals(second)
+
+
+@pytest.mark.parametrize("field", ["threshold", "right_child"])
+def test_a_scikit_learn_that_reads_the_nodes_differently_is_named(field, monkeypatch):
+    x, y = (part.numpy() for part in blobs(spread=2.0))
+    arrays, filled = to_arrays(DecisionTreeClassifier(random_state=0).fit(x, y)), tree_arrays._filled
+    misread = {"threshold": arrays["threshold"].numpy() + 1, "right_child": arrays["left_child"].numpy()}
+    monkeypatch.setattr(tree_arrays, "_filled", lambda blank, tree: filled(blank, tree | {field: misread[field]}))
+    with pytest.raises(InputError, match=f"scikit-learn {sklearn.__version__} cannot take stored trees"):
+        from_arrays(arrays)
 
 
 def test_malformed_tree_arrays_are_refused_or_safe():
