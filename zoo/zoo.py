@@ -5,14 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from .data.checks import refuse_non_finite_rows
+from .data.encoding import HARDLY_REPEAT, Encoded
 from .data.images import has_channels_last
 from .data.pools import make_pools
 from .data.sources import Data, open_data
 from .data.splits import Split, make_split
-from .data.tabular import Encoded
 from .models import SeedGroup, seed_groups
 from .spec import ZooSpec
 from .support.errors import InputError
+from .support.names import listing
 from .support.user_code import UserFile
 
 
@@ -42,13 +43,15 @@ class Zoo:
 
     @property
     def notes(self) -> list[str]:
-        """What was passed over in a table."""
+        """What was passed over in the data, or encoded in an unusual way."""
         sources = [split.train.source for split in self.splits.values()]
-        left_out = {name: None for rows in sources if isinstance(rows, Encoded) for name in rows.encoding.left_out}
-        return [
-            *self.data.notes,
-            *(f"The column '{name}' is left out, since its words hardly repeat." for name in left_out),
-        ]
+        encodings = [rows.encoding for rows in sources if isinstance(rows, Encoded)]
+        notes = [*self.data.notes, *self.pools.notes]
+        for encoding in encodings:
+            notes += [f"The column '{name}' is left out, since {HARDLY_REPEAT}." for name in encoding.left_out]
+            if encoding.binary:
+                notes.append(f"To save memory, the words of {listing(encoding.binary, 4)} are coded in binary digits.")
+        return list(dict.fromkeys(notes))
 
     @cached_property
     def overlaps(self) -> dict[str, int]:

@@ -10,11 +10,12 @@ import torch
 from ...measures import Network
 from ...zoo.data.checks import matched_labels, refuse_non_finite_rows, refuse_other_shape
 from ...zoo.data.data_spec import DataSpec
+from ...zoo.data.encoding import Encoded, Encoding
 from ...zoo.data.images import ImageFiles
-from ...zoo.data.overlap import refuse_training_data_as_test, refuse_training_rows, row_hashes
+from ...zoo.data.overlap import refuse_seen_rows, refuse_training_data_as_test, row_hashes
 from ...zoo.data.rows import SAMPLE_BYTES, DatasetRows, Relabelled, Rows, Sentences, batches_of, is_stream, sample_of
 from ...zoo.data.sources import Data, open_data
-from ...zoo.data.tabular import Encoded, Encoding, TableRows
+from ...zoo.data.tabular import TableRows
 from ...zoo.networks.packing import Packing
 from ...zoo.seeding import seeded_globals
 from ...zoo.support.errors import InputError
@@ -34,7 +35,7 @@ class CheckpointData:
     """
 
     def __init__(self, spec: DataSpec, settings: Settings, output_names: list[str] | None = None) -> None:
-        data = _encoded(open_data(spec), spec)
+        data = _encoded(open_data(spec, for_training=False), spec)
         if isinstance(data.train, ImageFiles) and spec.normalize == "auto":
             raise InputError(
                 "say how the networks were given these images: `--normalize none` for pixels from 0 to 1, `imagenet` "
@@ -92,7 +93,7 @@ class CheckpointData:
             refuse_non_finite_rows(rows, UNLABELLED)
             # The sample will do where nothing else needs every row of a Dataset or a loader.
             is_costly = self.sample_is_whole and (is_stream(self._train) or isinstance(self._train, DatasetRows))
-            refuse_training_rows(*row_hashes(training if is_costly else self._train, rows), size=self.sample.size)
+            refuse_seen_rows(*row_hashes(training if is_costly else self._train, rows), size=self.sample.size)
 
     def check_test_rows(self, network: Network) -> None:
         """Of a loader that is too large for memory, only the overlap is checked before its rows are used."""
@@ -104,7 +105,7 @@ class CheckpointData:
             refuse_other_shape(Rows(self.sample.x, self.sample.y), test)
             refuse_non_finite_rows(test, "test")
         of_train, of_test = row_hashes(self._train, test)
-        refuse_training_data_as_test(of_train, of_test)
+        refuse_training_data_as_test(self._train, of_train, of_test)
         self.overlap = int(np.isin(of_test, of_train).sum())
         if not isinstance(test, Rows):
             return

@@ -13,6 +13,7 @@ from .rows import Rows, Sentences, batches_of
 
 # A predicted error is too low by about the share of the unlabelled rows that the model was trained on.
 _HARMLESS_SHARE = 0.02
+_HARM = {"training": "make the test error look lower than it is", "test": "flatter the measures that read them"}
 
 
 def row_hashes(*parts: Any) -> list[np.ndarray]:
@@ -35,25 +36,49 @@ def _comparable(x: Tensor, *, is_padded: bool) -> Any:
     return [ids[mask > 0] for ids, mask in values.reshape(len(x), 2, -1)] if is_padded else values
 
 
-def refuse_training_data_as_test(train: np.ndarray, test: np.ndarray) -> None:
-    if np.isin(test, train).all():
+def recur_by_nature(rows: Any, hashes: np.ndarray) -> bool:
+    """Whether equal inputs are separate examples, as in a table of a few categories, and not copies of one.
+
+    Most rows must have a twin. Then either twins often differ in their label, which copies do not, or columns with
+    these values would give about as many twins by chance.
+    """
+    _, first, group, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    if not isinstance(rows, Rows) or not rows.is_small or (counts[group] > 1).mean() <= 0.5:
+        return False
+    x, y = rows.load(np.arange(len(rows)))
+    is_later_twin = first[group] != np.arange(len(y))
+    if (y != y[first][group])[is_later_twin].mean() > (1 - _chance_of_equal(y)) / 4:
+        return True
+    by_chance = math.prod(_chance_of_equal(column) for column in x.reshape(len(x), -1).numpy().T)
+    return _chance_of_equal(hashes) < 10 * by_chance
+
+
+def _chance_of_equal(values: np.ndarray) -> float:
+    """For two different rows."""
+    counts = np.unique(values, return_counts=True)[1]
+    return float(counts @ (counts - 1)) / (len(values) * (len(values) - 1))
+
+
+def refuse_training_data_as_test(rows: Any, train: np.ndarray, test: np.ndarray) -> None:
+    """From the training `rows`, their hashes and those of the test rows."""
+    if np.isin(test, train).all() and (np.array_equal(train, test) or not recur_by_nature(rows, train)):
         raise InputError("every test row is also a training row, so there is no gap to measure. Name other test data")
 
 
-def refuse_training_rows(training: np.ndarray, unlabelled: np.ndarray, size: int | None = None) -> None:
-    """From the hashes of the unlabelled rows, and of all the training rows or a uniform sample of `size` of them.
+def refuse_seen_rows(seen: np.ndarray, unlabelled: np.ndarray, part: str = "training", size: int | None = None) -> None:
+    """From the hashes of the unlabelled rows, and of all the rows of a `part` or a uniform sample of `size` of them.
 
     Some inputs recur by nature, as in a table of few columns. A fresh row then equals a training row about as often as
     a training row equals another one (Good 1953), and only a share beyond that is refused.
     """
-    _, counts = np.unique(training, return_counts=True)
-    natural = len(unlabelled) * counts[counts > 1].sum() / len(training)
-    found, seen_share = int(np.isin(unlabelled, training).sum()), len(training) / (size or len(training))
-    noise = math.sqrt(1 + natural * (1 + 2 * len(unlabelled) / len(training)))
+    _, counts = np.unique(seen, return_counts=True)
+    natural = len(unlabelled) * counts[counts > 1].sum() / len(seen)
+    found, seen_share = int(np.isin(unlabelled, seen).sum()), len(seen) / (size or len(seen))
+    noise = math.sqrt(1 + natural * (1 + 2 * len(unlabelled) / len(seen)))
     is_beyond_chance = found - natural > 3 * noise or (found == len(unlabelled) and natural < found / 2)
     if is_beyond_chance and (found - natural) / seen_share > _HARMLESS_SHARE * len(unlabelled):
         count = f"{found:,}" if seen_share == 1 else f"at least {found:,}"
         raise InputError(
-            f"{count} of the {len(unlabelled):,} unlabelled rows are training rows, which would make the test error "
-            "look lower than it is. Leave them out"
+            f"{count} of the {len(unlabelled):,} unlabelled rows are {part} rows, which would {_HARM[part]}. "
+            "Leave them out"
         )

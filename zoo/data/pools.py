@@ -8,9 +8,10 @@ import torch
 
 from ..seeding import generator_for, seeded_globals
 from ..support.errors import InputError
+from ..support.names import counted
 from .checks import matched_labels, refuse_other_shape
 from .data_spec import DataSpec
-from .overlap import refuse_training_data_as_test, refuse_training_rows, row_hashes
+from .overlap import recur_by_nature, refuse_seen_rows, refuse_training_data_as_test, row_hashes
 from .rows import Relabelled, Rows
 from .shifts import Corrupted
 from .sources import Data
@@ -38,6 +39,7 @@ class Pools:
     held_out: dict[str, Pool]
     standardise: bool = True
     hashes: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    notes: list[str] = field(default_factory=list)
 
 
 def shuffled(rows: Rows, size: int | None = None) -> Pool:
@@ -57,21 +59,31 @@ def make_pools(data: Data, spec: DataSpec) -> Pools:
     sizes = {part: size for part, size in wanted.items() if size}
     others = _own_parts(data, spec)
     hashes = dict(zip(["train", *others], row_hashes(data.train, *others.values()), strict=True))
-    for part in others:
-        refuse = refuse_training_rows if part == "unlabelled" else refuse_training_data_as_test
-        refuse(hashes["train"], hashes[part])
+    tests = [part for part in others if part != "unlabelled"]
+    for part in tests:
+        refuse_training_data_as_test(data.train, hashes["train"], hashes[part])
+    if "unlabelled" in others:
+        refuse_seen_rows(hashes["train"], hashes["unlabelled"])
+        for part in tests:
+            refuse_seen_rows(hashes[part], hashes["unlabelled"], "test")
+    # Rows with the same number stay on one side of every cut.
+    twins = np.arange(len(data.train)) if recur_by_nature(data.train, hashes["train"]) else hashes["train"]
+    notes = []
     if "test" in others:
-        order, held_out = _set_aside(data.train, hashes, sizes)
+        order, held_out = _set_aside(data.train, twins, hashes["test"], sizes)
         held_out = {"test": shuffled(others.pop("test"), spec.test_size)} | held_out
     else:
-        order, held_out = _split_off(data.train, hashes["train"], spec, sizes)
+        order, held_out = _split_off(data.train, twins, spec, sizes)
+        start, stop = spec.rows or (0, len(data.train))
+        if unused := stop - start - len(order) - sum(len(pool.order) for pool in held_out.values()):
+            notes.append(f"{counted(unused, 'row')} of the data would repeat a held-out row, and will not be used.")
     if spec.shifted:
         if len(_shape_of(data.train)) not in (2, 3):
             raise InputError("shifted needs images or signals, of the shape (channels, …)")
         held_out["test.shifted"] = held_out["test"]._replace(source=Corrupted(held_out["test"].source))
     for part, rows in others.items():
         held_out[part] = shuffled(rows, spec.unlabelled_size if part == "unlabelled" else spec.test_size)
-    return Pools(Pool(data.train, order), held_out, spec.normalize != "none", hashes)
+    return Pools(Pool(data.train, order), held_out, spec.normalize != "none", hashes, notes)
 
 
 def _own_parts(data: Data, spec: DataSpec) -> dict[str, Rows]:
@@ -116,13 +128,15 @@ def _split_off(
     return order[:end], held_out
 
 
-def _set_aside(rows: Rows, hashes: dict[str, np.ndarray], sizes: dict[str, int]) -> tuple[np.ndarray, dict[str, Pool]]:
+def _set_aside(
+    rows: Rows, hashes: np.ndarray, of_test: np.ndarray, sizes: dict[str, int]
+) -> tuple[np.ndarray, dict[str, Pool]]:
     """For data with a test part of its own. Only a row whose input occurs nowhere else is set aside."""
     order = shuffled(rows).order
     if not sizes:
         return order, {}
-    _, group, counts = np.unique(hashes["train"], return_inverse=True, return_counts=True)
-    is_alone = (counts[group] == 1) & ~np.isin(hashes["train"], hashes["test"])
+    _, group, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    is_alone = (counts[group] == 1) & ~np.isin(hashes, of_test)
     candidates = order[::-1][is_alone[order[::-1]]]
     if sum(sizes.values()) > min(len(candidates), len(order) - 2):
         raise InputError(_too_few(len(candidates), sizes))

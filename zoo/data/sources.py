@@ -17,7 +17,8 @@ from ..support.user_code import UserFile, UserFunction
 from .checks import refuse_augmentation
 from .data_spec import DataSpec
 from .datasets import BUILT_IN, Location, data_home
-from .downloads import TABLES, TEXTS, MissingDataError
+from .downloads import TABLES, TEXT_ENCODINGS, TEXTS, MissingDataError
+from .encoding import HARDLY_REPEAT, nothing_to_learn, unfit_columns
 from .images import IMAGENET, UNIT, ChannelsMoved, Moments, Pixels, channel_moments, image_folder, unlabelled_images
 from .npz import read_npz
 from .rows import DatasetRows, Rows, Sentences, is_stream
@@ -44,9 +45,14 @@ class Data:
     notes: tuple[str, ...] = ()
 
 
-def open_data(spec: DataSpec, folder: Path = Path()) -> Data:
-    """`spec.name` with its other parts, which `spec.test` and `spec.unlabelled` replace."""
+def open_data(spec: DataSpec, folder: Path = Path(), *, for_training: bool = True) -> Data:
+    """`spec.name` with its other parts, which `spec.test` and `spec.unlabelled` replace.
+
+    For models that are trained already, a table keeps its columns of numbers, whatever they give away.
+    """
     data = _open(spec.name, spec, folder)
+    if isinstance(data.train, TableRows) and spec.name not in TABLES:
+        data = _without_unfit_columns(data, for_training)
 
     def other(name: str, role: str) -> Any:
         nonlocal data
@@ -62,6 +68,14 @@ def open_data(spec: DataSpec, folder: Path = Path()) -> Data:
     return replace(data, test=test, unlabelled=unlabelled, tests=tests)
 
 
+def _without_unfit_columns(data: Data, for_training: bool) -> Data:
+    unfit = {name: why for name, why in unfit_columns(data.train).items() if for_training or why == HARDLY_REPEAT}
+    if len(unfit) == len(data.train.columns):
+        raise nothing_to_learn(unfit)
+    notes = tuple(f"The column '{name}' is left out, since {why}." for name, why in unfit.items())
+    return replace(data, train=data.train.without(unfit), notes=data.notes + notes)
+
+
 def _open(name: str, spec: DataSpec, folder: Path, role: str = "train", like: Any = None) -> Data:
     path = folder / Path(name).expanduser()
     root = folder / Path(spec.root).expanduser() if spec.root else data_home()
@@ -72,13 +86,10 @@ def _open(name: str, spec: DataSpec, folder: Path, role: str = "train", like: An
     if name in BUILT_IN:
         return _built_in(name, spec, root)
     if name in TABLES:
-        import pandas as pd
-
-        file = TABLES[name].fetch(root / "tables", allowed=spec.download)
-        return Data(numeric_table(pd.read_csv(file, sep="\t"), "target"))
+        return Data(numeric_table(TABLES[name].fetch(root / "tables", allowed=spec.download), "target"))
     if name in TEXTS:
         lines = TEXTS[name].fetch(root / "tables", allowed=spec.download).read_bytes().splitlines()
-        labels, sentences = zip(*(line.decode("latin-1").split(" ", 1) for line in lines), strict=True)
+        labels, sentences = zip(*(line.decode(TEXT_ENCODINGS[name]).split(" ", 1) for line in lines), strict=True)
         return Data(Sentences(_tokens(list(sentences), spec, folder), np.array(labels, int)))
     if ".py:" in name:
         source = UserFunction.parse(name, folder)
@@ -91,7 +102,7 @@ def _open(name: str, spec: DataSpec, folder: Path, role: str = "train", like: An
         return _table(path, spec, folder, role, like)
     if path.exists() or path.suffix:
         raise InputError(
-            f"'{name}' is not a built-in data set, a CSV or TSV file, an npz file, an image folder or FILE.py:function"
+            f"'{name}' is not a built-in data set, a CSV or Parquet file, an npz file, an image folder or FILE.py:function"
         )
     raise unknown("data set", name, BUILT_IN_NAMES)
 

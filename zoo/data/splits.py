@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from ..seeding import seeded_globals
 from ..support.errors import InputError
 from ..support.fingerprints import digest
+from .encoding import Encoded, Encoding
 from .pools import Pool, Pools
 from .rows import Rows
-from .tabular import Encoded, Encoding, TableRows
+from .tabular import TableRows
 
 _TEACHER_ROWS = 10_000
 

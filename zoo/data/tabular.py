@@ -1,15 +1,15 @@
-"""Rows from a table with numbers, words and empty cells, and their encoding as vectors."""
+"""Rows from a table with numbers, words and empty cells."""
 
+import re
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..support.errors import InputError
 from ..support.names import listing, named
@@ -18,10 +18,9 @@ from .rows import Rows
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet")
+FEW_LEVELS = 20
 _USUAL_LABELS = ("label", "labels", "target", "class", "y")
-_FEW_LEVELS = 20
-_MOST_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,9 @@ class LabelledTable:
 
 
 def read_labelled(path: Path, label: str | None, ignore: list[str], *, needs_labels: bool = True) -> LabelledTable:
-    from ..support.cells import is_missing
     from ..support.delimited import read_table
 
-    frame = read_table(path, label, fewest_columns=2 if needs_labels else 1)
+    frame = read_table(path, label, may_lack_labels=not needs_labels)
     notes = list(frame.attrs["notes"])
     frame = frame.drop(columns=[named(name, frame, f"column of {path.name}") for name in ignore if needs_labels])
     if not needs_labels:
@@ -49,31 +47,51 @@ def read_labelled(path: Path, label: str | None, ignore: list[str], *, needs_lab
             raise InputError(f"say which column of {path.name} is the `label`: {listing(list(frame), 12)}")
         label = str(usual[0])
     label = named(label, frame, f"column of {path.name}")
-    # A class may be called "none" or "n/a", so only blank cells and spreadsheets' errors count as no label.
-    is_blank = frame[label].map(lambda cell: is_missing(cell) and not cell[:1].isalpha() and cell != "-")
-    if is_blank.any():
-        notes.append(f"{is_blank.sum():,} rows have no {label}, and were passed over.")
+    is_blank = frame[label].isin(blanks := _spellings_of_no_label(frame[label], frame.attrs["decimal_mark"]))
+    if blanks:
+        spellings = listing([repr(cell) for cell in blanks], 4)
+        notes.append(f"{is_blank.sum():,} rows have no {label} ({spellings}), and were passed over.")
     frame = frame[~is_blank]
     if frame.empty or len(frame.columns) < 2:
         raise InputError(f"{path} has no labelled rows, or no column besides '{label}'")
-    return LabelledTable(frame.drop(columns=label), _classes_in(frame[label], frame.attrs["decimal_mark"]), path, notes)
+    labels, merged = _classes_in(frame[label], frame.attrs["decimal_mark"])
+    if merged:
+        notes.append(f"These spellings of {label} count as one class each: {listing(merged, 6)}.")
+    return LabelledTable(frame.drop(columns=label), labels, path, notes)
 
 
-def _classes_in(column: "pd.Series", mark: str | None) -> np.ndarray:
-    """Whole numbers if all the cells are; otherwise words, each as it is most often spelt."""
+def _spellings_of_no_label(column: "pd.Series", mark: str | None) -> list[str]:
+    """Among words, "none" and "-" are classes like "mild" and "+". Among numbers, they are not."""
+    from ..support.cells import is_missing, levels
+
+    distinct = column.drop_duplicates()
+    has_words = any(isinstance(level, str) and level != "None" for level in levels(distinct, mark))
+    return [cell for cell in distinct if is_missing(cell) and not (has_words and cell.casefold() in ("none", "-"))]
+
+
+def _classes_in(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, list[str]]:
+    """Whole numbers if all the cells are; otherwise words, each as it is most often spelt. And the spellings merged."""
     from ..support.cells import level_text, levels
 
-    values = levels(column, mark).tolist()
-    if all(isinstance(value, float) for value in values):
-        if not all(value.is_integer() for value in values) and len(set(values)) > _FEW_LEVELS:
-            raise InputError(f"the column '{column.name}' holds measurements, but labels must be classes")
-        return (
-            np.array(values, np.int64) if all(map(float.is_integer, values)) else np.array([*map(level_text, values)])
+    counts, distinct = Counter(column), column.drop_duplicates()
+    values = dict(zip(distinct, levels(distinct, mark), strict=True))
+    are_numbers = all(isinstance(value, float) for value in values.values())
+    are_whole = are_numbers and all(value.is_integer() for value in values.values())
+    seen_once = sum(count == 1 for count in counts.values())
+    if seen_once > max(FEW_LEVELS, len(counts) / 10) or (are_numbers and not are_whole and len(counts) > FEW_LEVELS):
+        raise InputError(
+            f"the column '{column.name}' has {len(counts):,} different values, so it holds measurements or names, "
+            "but labels must be classes"
         )
-    commonest: dict[str, str] = {}
-    for spelling, _ in Counter(column).most_common():
-        commonest.setdefault(_as_typed_plainly(spelling), spelling)
-    return np.array([commonest[_as_typed_plainly(cell)] for cell in column])
+    # 1 and 1.0 are one number, but 1.1 and 1.10, or 7 and 007, are two codes.
+    codes = {re.sub(r"[.,]0+$", "", cell) for cell in counts}
+    if are_numbers and len(codes) == len(set(values.values())):
+        return np.array([int(values[cell]) if are_whole else level_text(values[cell]) for cell in column]), []
+    spellings: dict[str, list[str]] = {}
+    for cell, _ in counts.most_common():
+        spellings.setdefault(_as_typed_plainly(cell), []).append(cell)
+    merged = [" = ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]
+    return np.array([spellings[_as_typed_plainly(cell)][0] for cell in column]), merged
 
 
 @lru_cache(maxsize=2**12)
@@ -96,8 +114,15 @@ class TableRows(Rows):
     def in_memory_if_small(self) -> Rows:
         return self
 
+    def without(self, columns: Collection[str]) -> "TableRows":
+        kept = [i for i, name in enumerate(self.columns) if name not in columns]
+        return TableRows(self.x[:, kept], self.y, [self.columns[i] for i in kept], [self.words[i] for i in kept])
 
-def numeric_table(frame: "pd.DataFrame", label: str) -> TableRows:
+
+def numeric_table(path: Path, label: str) -> TableRows:
+    import pandas as pd
+
+    frame = pd.read_csv(path, sep="\t")
     cells = frame.drop(columns=label)
     return TableRows(cells.to_numpy(float), frame[label].to_numpy(), list(cells), [None] * cells.shape[1])
 
@@ -125,7 +150,7 @@ def _parse_column(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, li
         values = numbers(column, mark, required=False)
     except InputError:
         # A few kinds, such as 2, 3 and "more", are categories. One word among many numbers is a mistake.
-        if column.nunique() > _FEW_LEVELS:
+        if column.nunique() > FEW_LEVELS:
             raise
         values = None
     if values is not None:
@@ -146,54 +171,8 @@ def _parse_like(column: "pd.Series", mark: str | None, words: list[str] | None) 
 def _words_of(column: "pd.Series", mark: str | None) -> list[str]:
     from ..support.cells import level_text, levels
 
-    spelt = (_as_typed_plainly(level_text(level)) for level in levels(column, mark))
-    return [
-        "" if word == "none" and cell.casefold() != "none" else word for word, cell in zip(spelt, column, strict=True)
-    ]
-
-
-class Encoding:
-    """Turns cells into vectors: first the numbers, then an indicator for each word, then one for each empty number.
-
-    It is fitted on the training rows alone. An empty number becomes their median, and a word that they lack
-    sets no indicator. A column whose words hardly repeat, such as names, is left out.
-    """
-
-    def __init__(self, table: TableRows, index: np.ndarray, *, standardise: bool) -> None:
-        x = np.asarray(table.x)[index]
-        is_empty = np.isnan(x)
-        self.numeric = [i for i, words in enumerate(table.words) if words is None]
-        self.sometimes_empty = [i for i in self.numeric if is_empty[:, i].any()]
-        self.medians = np.array([0.0 if is_empty[:, i].all() else np.nanmedian(x[:, i]) for i in self.numeric])
-        filled = np.where(is_empty[:, self.numeric], self.medians, x[:, self.numeric])
-        self.mean, self.scale = np.zeros(len(self.numeric)), np.ones(len(self.numeric))
-        if standardise:
-            self.mean, self.scale = filled.mean(0), np.where(np.ptp(filled, axis=0) > 0, filled.std(0), 1)
-        self.levels, self.left_out = {}, []
-        for i in (i for i, words in enumerate(table.words) if words is not None):
-            seen, counts = np.unique(x[~is_empty[:, i], i], return_counts=True)
-            if len(seen) > max(_FEW_LEVELS, counts.sum() / 2):
-                self.left_out.append(table.columns[i])
-            else:
-                self.levels[i] = np.sort(seen[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
-        if not self.numeric and not self.levels:
-            raise InputError(
-                f"the words in {listing(self.left_out, 5)} hardly repeat, so nothing can be learned from them as "
-                "categories. For sentences, name a `tokenizer` under [data]"
-            )
-
-    def __call__(self, cells: Tensor) -> Tensor:
-        x = cells.numpy()
-        numbers = np.where(np.isnan(x[:, self.numeric]), self.medians, x[:, self.numeric])
-        indicators = [x[:, [i]] == seen for i, seen in self.levels.items()]
-        parts = [(numbers - self.mean) / self.scale, *indicators, np.isnan(x[:, self.sometimes_empty])]
-        return torch.from_numpy(np.hstack(parts, dtype=np.float32))
-
-
-class Encoded(Rows):
-    def __init__(self, table: Rows, encoding: Encoding) -> None:
-        self.table, self.encoding, self.y = table, encoding, table.labels
-
-    def take(self, index: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        cells, y = self.table.take(index)
-        return self.encoding(cells), y
+    distinct, words = column.drop_duplicates(), {}
+    for cell, level in zip(distinct, levels(distinct, mark), strict=True):
+        word = _as_typed_plainly(level_text(level))
+        words[cell] = "" if word == "none" and cell.casefold() != "none" else word
+    return [words[cell] for cell in column.tolist()]

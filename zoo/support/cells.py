@@ -41,6 +41,20 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def refuse_doubtful_points(frame: pd.DataFrame, mark: str | None) -> None:
+    """Where cells are parted by semicolons, `1.000` most often means a thousand. `mark` is what the file proves."""
+    for name, column in frame.items():
+        cells = column.unique().tolist()
+        doubtful = list(filter(_GROUPED["."].fullmatch, cells))
+        if mark:  # whoever writes 1.000 for one does not write 750 beside it
+            doubtful = [cell for cell in doubtful if cell.endswith("0")] if any(map(str.isdigit, cells)) else []
+        if doubtful and not decimal_mark(cells):
+            raise InputError(
+                f"column '{name}': '{doubtful[0]}' could have a decimal point or a thousands point. "
+                "Save it without grouping, or with commas between the cells"
+            )
+
+
 def parse_number(text: str, mark: str | None) -> float | None:
     """The number in a cell: NaN if it is empty, None if it is text. `mark` settles cases like `1,234`."""
     if is_missing(text):
@@ -82,7 +96,9 @@ def _plain(column: pd.Series, mark: str | None) -> np.ndarray | None:
         return None
 
 
-def numbers(column: pd.Series, mark: str | None, *, required: bool = True) -> np.ndarray | None:
+def numbers(
+    column: pd.Series, mark: str | None, *, required: bool = True, text_as_missing: bool = False
+) -> np.ndarray | None:
     """A column as floats. Unless it is `required`, one that is mostly text gives None rather than an error."""
     if (plain := _plain(column, mark)) is not None:
         return plain
@@ -90,7 +106,7 @@ def numbers(column: pd.Series, mark: str | None, *, required: bool = True) -> np
     text = [i for i, value in enumerate(values) if value is None]
     if not required and text and len(text) >= sum(value is not None and not np.isnan(value) for value in values):
         return None
-    if text:
+    if text and not text_as_missing:
         where = f"{column.index.name or 'row'} {column.index[text[0]]}"
         raise InputError(f"{where}, column '{column.name}': '{column.iloc[text[0]]}' is not a number")
     return np.array(values, float)

@@ -1,4 +1,4 @@
-"""Read and write CSV files, as spreadsheets save and open them."""
+"""Read tables as spreadsheets save them, and write CSV files that are safe to open in one."""
 
 import csv
 import io
@@ -9,17 +9,20 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from .cells import decimal_mark
-from .errors import InputError
-from .summary_rows import count_summary_rows
+from .cells import decimal_mark, numbers, refuse_doubtful_points
+from .errors import InputError, describe
 
 MAX_ROWS = 500_000
 MAX_BYTES = 2**29
 _SEPARATORS = "\t;,|"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(inf|\d*\.?\d+([eE][+-]?\d+)?)")
+_TOTALS = ("total", "totals", "grand total")
+_STATISTICS = {name: name for name in ("sum", "mean", "median", "std", "min", "max", "count")}
+_STATISTICS |= {"average": "mean", "avg": "mean", "sd": "std", "stdev": "std"} | dict.fromkeys(_TOTALS, "sum")
 
 
 def check_rows(rows: int) -> None:
@@ -36,29 +39,40 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def read_table(path: Path | str, expected: str | None = None, *, fewest_columns: int = 2) -> pd.DataFrame:
-    """A CSV file as text cells, indexed by line. `expected` is a column name that marks the header row.
+def read_table(path: Path | str, expected: str | None = None, *, may_lack_labels: bool = False) -> pd.DataFrame:
+    """A CSV or Parquet file as text cells, indexed by line. `expected` is a column name that marks the header row.
 
-    `attrs` holds the file's `decimal_mark`, and `notes` on any row that was passed over.
+    `attrs` holds the file's `decimal_mark`, and `notes` on any row that was passed over. If the table
+    `may_lack_labels`, a sentence alone is a whole row, and one column is a whole table.
     """
+    content = read_bytes(Path(path))
     try:
-        text = unicodedata.normalize("NFC", read_bytes(Path(path)).decode("utf-8-sig"))
+        if Path(path).suffix.lower() == ".parquet":
+            return _from_parquet(content)
+        text = unicodedata.normalize("NFC", content.decode("utf-8-sig"))
+        if text.count("\n") > MAX_ROWS:
+            check_rows(len(re.findall(r"^.*\w", text, re.MULTILINE)) - 1)
+        csv.field_size_limit(MAX_BYTES)
+        is_one_column = may_lack_labels and not set(_SEPARATORS) & set(text.lstrip().partition("\n")[0])
+        separator, start = ("\0", 0) if is_one_column else _layout(text, expected)
+        return _frame(text, separator, start, may_lack_labels)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'") from error
-    if text.count("\n") > MAX_ROWS:
-        check_rows(len(re.findall(r"^.*\w", text, re.MULTILINE)) - 1)
-    try:
-        if fewest_columns < 2 and not set(_SEPARATORS) & set(text.lstrip().partition("\n")[0]):
-            return _one_column(text)
-        return _frame(text, *_layout(text, expected))
     except (csv.Error, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _one_column(text: str) -> pd.DataFrame:
-    header, *cells = (row[0].strip() for row in _reader(text, "\0") if _filled(row))
-    frame = pd.DataFrame({header: cells}, dtype=object)
-    frame.attrs = {"decimal_mark": decimal_mark(cells[:500]), "notes": []}
+def _from_parquet(content: bytes) -> pd.DataFrame:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        check_rows(parquet.read_metadata(io.BytesIO(content)).num_rows)
+        table = pd.read_parquet(io.BytesIO(content))
+    except (ArrowException, OSError) as error:
+        raise InputError(f"it cannot be read as Parquet. {describe(error)}") from error
+    table = table.reset_index(drop=table.index.names == [None]).rename(columns=str).rename_axis("row")
+    frame = table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip()).astype(object)
+    frame.attrs = {"decimal_mark": ".", "notes": []}
     return frame
 
 
@@ -71,64 +85,105 @@ def _filled(row: list[str]) -> int:
 
 
 def _layout(text: str, expected: str | None) -> tuple[str, int]:
-    """The separator, and how many records stand above the header."""
+    """The separator, and how many records stand above the header. The right pair gives most rows the same width."""
     found = []
     for preference, separator in enumerate(_SEPARATORS):
-        try:
-            rows = list(islice(_reader(text[: 2**20], separator), 200))
-        except csv.Error:
-            continue
+        rows = list(islice(_reader(text[: 2**22], separator), 200))
         for start, row in enumerate(rows[:50]):
-            below = [other for other in rows[start + 1 :] if _filled(other)]
+            below = [other for other in rows[start + 1 :] if any(other)]
             if _filled(row) < 2 or not below:
                 continue
             names_it = expected is not None and expected.strip().casefold() in (c.strip().casefold() for c in row)
-            fits = 2 * sum(len(other) == len(row) for other in below) >= len(below)
             # A title is padded with separators, but does not fill the row as a header does.
-            fills = _filled(row) + 1 >= min(map(_filled, below[:5])) and _filled(row) >= _filled(below[0]) - 1
-            found.append(((not names_it, not fits, not fills, preference, start), separator))
+            fills = _filled(row) + 1 >= _filled(below[0])
+            as_wide = sum(len(other) >= len(row) and not any(other[len(row) :]) for other in below)
+            found.append(((not names_it, not fills, -as_wide / max(len(rows), 1), preference, start), separator))
     if not found:
         raise InputError("no header with two or more columns and rows below it was found")
     rank, separator = min(found)
     return separator, rank[-1]
 
 
-def _frame(text: str, separator: str, start: int) -> pd.DataFrame:
+def _frame(text: str, separator: str, start: int, may_lack_labels: bool) -> pd.DataFrame:
     reader = _reader(text, separator)
-    header = [_unescaped(" ".join(cell.split())) for cell in next(islice(reader, start, None))]
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+    records = {reader.line_num: cells for row in islice(reader, start, None) if any(cells := [*map(str.strip, row)])}
+    if len(records) < 2:
+        raise InputError("no header with rows below it was found")
+    header = next(iter(records.values()))
+    rows = {line: cells for line, cells in records.items() if cells != header}
+    notes = _drop_remarks(rows) if len(header) > (2 if may_lack_labels else 1) else []
+    for line, cells in rows.items():
+        if len(cells) != len(header):
+            if any(cells[len(header) :]) or any(header[len(cells) :]):
+                raise InputError(f"line {line} has {len(cells)} cells, but the header has {len(header)}")
+            rows[line] = (cells + [""] * len(header))[: len(header)]
+    if '"' in text:
+        _refuse_stray_quotes(rows, separator)
+    names = [_unescaped(" ".join(cell.split())) for cell in header]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"two columns are named '{repeated[0]}'")
-    rows, lines, notes = [], [], []
-    for row in reader:
-        if any("\n" in cell and cell.count(separator) >= len(header) - 1 for cell in row):
-            raise InputError(f"a stray quote joins several rows into one, which ends on line {reader.line_num}")
-        cells = [cell.strip() for cell in row]
-        if not any(cells) or cells == header:
-            continue
-        if any(cells[len(header) :]):
-            raise InputError(f"line {reader.line_num} has {len(cells)} cells, but the header has {len(header)}")
-        first = next(filter(None, cells))
-        if _filled(cells) == 1 and first == cells[0] and re.search(r"[^\W\d]{4}", first):
-            notes.append(f"Line {reader.line_num} holds only text, and was passed over.")
-            continue
-        if len(cells) < len(header) and any(header[len(cells) :]):
-            raise InputError(f"line {reader.line_num} has {len(cells)} cells, but the header has {len(header)}")
-        rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
-        lines.append(reader.line_num)
-    mark = decimal_mark(cell for row in rows[:500] for cell in row)
-    for _ in range(count_summary_rows(rows, mark)):
-        notes.append(f"Line {lines.pop()} is a summary row ('{next(filter(None, rows.pop()))}'), and was passed over.")
     check_rows(len(rows))
-    frame = pd.DataFrame(rows, pd.Index(lines, name="line"), pd.Index(header), dtype=object)
+    frame = pd.DataFrame(list(rows.values()), pd.Index(rows, name="line"), pd.Index(names), dtype=object)
     # A column without a name is an index that pandas wrote, or a spreadsheet's margin.
-    notes += [
-        f"Column {i + 1} has no name, and was passed over."
-        for i, name in enumerate(header)
-        if i and not name and any(row[i] for row in rows)
-    ]
-    frame = frame.loc[:, [bool(name) for name in header]]
+    unnamed = [i for i, name in enumerate(names) if i and not name and frame.iloc[:, i].any()]
+    notes += [f"Column {i + 1} has no name, and was passed over." for i in unnamed]
+    frame = frame.loc[:, [bool(name) for name in names]]
+    mark = decimal_mark(frame.iloc[:500].to_numpy().flat)
+    if separator == ";" and mark != ",":
+        refuse_doubtful_points(frame, mark)
+    summaries = _summary_lines(frame, mark)
+    notes += [f"Line {line} is a summary row ('{name}'), and was passed over." for line, name in summaries.items()]
+    frame = frame.iloc[: len(frame) - len(summaries)]
     frame.attrs = {"decimal_mark": mark, "notes": notes}
     return frame
+
+
+def _drop_remarks(rows: dict[int, list[str]]) -> list[str]:
+    """Take out footnotes and headings, which are a few rows with words in the first cell and nothing else."""
+    lines = [line for line, cells in rows.items() if not any(cells[1:]) and re.search(r"[^\W\d]{4}", cells[0])]
+    if 2 * len(lines) >= len(rows):
+        return []
+    for line in lines:
+        del rows[line]
+    named = [f"Line {line} holds only text, and was passed over." for line in lines]
+    return named if len(lines) < 4 else [f"{len(lines):,} lines hold only text, and were passed over."]
+
+
+def _refuse_stray_quotes(rows: dict[int, list[str]], separator: str) -> None:
+    """Two stray quotes make one cell of whole rows. Prose differs from those by the space after its commas."""
+    for line, cells in rows.items():
+        for cell in cells:
+            is_rows = "\n" in cell and cell.count(separator) == cell.count("\n") * (len(cells) - 1) > 0
+            if is_rows and f"{separator} " not in cell:
+                raise InputError(f"a stray quote joins several rows into one, which ends on line {line}")
+
+
+def _summary_lines(frame: pd.DataFrame, mark: str | None) -> dict[int, str]:
+    """The last rows that hold the statistic that their first word names. A row named `max` may also be a real one."""
+    tail = frame.iloc[1:].tail(len(_STATISTICS))
+    names = [next(filter(None, cells), "").casefold().rstrip(":") for cells in tail.to_numpy()]
+    if not names or names[-1] not in _STATISTICS:
+        return {}
+    values = frame.apply(lambda column: numbers(column, mark, text_as_missing=True)).replace(np.inf, np.nan)
+    for start in range(len(tail)):
+        last = dict(zip(tail.index[start:], names[start:], strict=True))
+        above = values.drop(index=list(last))
+        if all(name in _TOTALS or _is_statistic(name, values.loc[line], above) for line, name in last.items()):
+            return last
+    return {}
+
+
+def _is_statistic(name: str, row: pd.Series, above: pd.DataFrame) -> bool:
+    """Over half of its numbers must be right, since a hyperparameter may equal its column's largest by chance."""
+    if (statistic := _STATISTICS.get(name)) is None or len(above) < 2:
+        return False
+    shown = row.dropna()
+    decimals = shown.map(lambda value: len(np.format_float_positional(value).partition(".")[2]))
+    allowed = (0.5001 * 10.0**-decimals).where(decimals > 0, 0.0)
+    if statistic not in ("min", "max", "count"):  # the cells above are rounded too
+        allowed = np.maximum(allowed, 0.005 * shown.abs())
+    candidates = [above.std(ddof=0), above.std()] if statistic == "std" else [above.agg(statistic)]
+    return any(((expected[shown.index] - shown).abs() <= allowed).mean() > 0.5 for expected in candidates)
 
 
 def _escaped(cell: object) -> object:

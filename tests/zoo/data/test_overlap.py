@@ -17,7 +17,7 @@ from gapbench.measures import evaluate
 from gapbench.reports import Protocol, score_zoos
 from gapbench.zoo.data import images, rows
 from gapbench.zoo.data.checks import refuse_non_finite_rows
-from gapbench.zoo.data.overlap import refuse_training_rows, row_hashes
+from gapbench.zoo.data.overlap import refuse_seen_rows, row_hashes
 from gapbench.zoo.data.pools import make_pools
 from gapbench.zoo.data.rows import Rows
 from gapbench.zoo.data.sources import Data
@@ -95,10 +95,10 @@ def test_inputs_that_recur_by_nature_are_no_leak(inputs):
     generator = np.random.default_rng(inputs)
     for _ in range(20):
         training, unlabelled = (generator.integers(inputs, size=size) for size in (1000, 500))
-        refuse_training_rows(training, unlabelled)
+        refuse_seen_rows(training, unlabelled)
     if inputs >= 3000:
         with pytest.raises(InputError, match="unlabelled rows are training rows"):
-            refuse_training_rows(training, np.r_[unlabelled, training[:250]])
+            refuse_seen_rows(training, np.r_[unlabelled, training[:250]])
 
 
 def test_a_small_budget_does_not_hide_training_rows_among_the_unlabelled():

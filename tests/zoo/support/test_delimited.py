@@ -2,6 +2,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 
 from gapbench.reports import score
@@ -84,3 +85,37 @@ def test_a_last_row_is_a_summary_only_if_its_numbers_say_so(tmp_path, last_rows,
 def test_a_last_sentence_may_be_the_word_average(tmp_path):
     (tmp_path / "t.csv").write_text("text,stars\nvery good,5\nrather bad,1\nnot bad,4\naverage,3\n")
     assert read_table(tmp_path / "t.csv")["text"].iloc[-1] == "average"
+
+
+@pytest.mark.parametrize("cell", ["Good.\nCheap, too.", "Good, fine.\nCheap", "long " * 30_000 + "end"], ids=len)
+def test_a_quoted_cell_is_read_as_pandas_reads_it(tmp_path, cell):
+    pd.DataFrame({"text": ["Bad.", cell, "So so."], "label": [0, 1, 0]}).to_csv(tmp_path / "t.csv", index=False)
+    assert read_table(tmp_path / "t.csv")["text"].tolist() == ["Bad.", cell, "So so."]
+
+
+@pytest.mark.parametrize("layers", ["256;128", "256;128;64;32", "256|128"])
+def test_another_separator_inside_the_cells_does_not_win(tmp_path, layers):
+    (tmp_path / "t.csv").write_text("file,layers,lr\n" + "".join(f"{name}.pt,{layers},0.1\n" for name in "abc"))
+    assert read_table(tmp_path / "t.csv")["layers"].tolist() == [layers] * 3
+
+
+@pytest.mark.parametrize("gaps", [("1", "2", "3"), ("0.1", "0.2", "0.3")])
+def test_points_between_semicolons_are_not_guessed_at(tmp_path, gaps):
+    def written(gaps):
+        rows = zip(gaps, ("750", "1.000", "10.000"), strict=True)
+        (tmp_path / "t.csv").write_text("\n".join(["gap;size", *map(";".join, rows)]))
+        return tmp_path / "t.csv"
+
+    with pytest.raises(InputError, match=r"'1\.000' could have a decimal point or a thousands point"):
+        score(written(gaps))
+    assert score(written(("0,1", "0,2", "0,3"))).values["size"].tolist() == [750, 1000, 10_000]
+
+
+def test_parquet_gives_the_cells_of_csv(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    pd.read_csv(tmp_path / "t.csv").set_index("name").to_parquet(tmp_path / "t.parquet")
+    first, second = (score(tmp_path / name, hparams=["depth"]) for name in ("t.csv", "t.parquet"))
+    assert first.values.equals(second.values) and first.hparams.equals(second.hparams)
+    (tmp_path / "t.parquet").write_text(CLEAN)
+    with pytest.raises(InputError, match="cannot be read as Parquet"):
+        score(tmp_path / "t.parquet")
