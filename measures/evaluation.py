@@ -11,9 +11,10 @@ from ..zoo.data.rows import Rows, sample_of
 from ..zoo.support.errors import InputError
 from .examiner import Examiner
 from .guard import isolated
+from .other_models import extras_from, model_list
 from .registry import select
 from .result import Result
-from .user_inputs import UserInputs, extras_from, model_list, unlabelled_like
+from .user_inputs import UserInputs, joined_batches, past_the_encoding, unlabelled_like
 from .variants import variants_of
 from .views.extras import Extras
 from .views.input_checks import check_inputs
@@ -47,7 +48,7 @@ def evaluate(
     Args:
         model: a torch module or a fitted scikit-learn classifier.
         x: the training inputs, which for a module may be a mapping of tensors that it takes as keywords; or, without
-            `y`, a Dataset or DataLoader of (input, label) pairs.
+            `y`, a Dataset or DataLoader of (input, label) pairs, or a DataLoader of mappings with `labels`.
         y: the training labels.
         measures: names, patterns, families or functions. By default, every registered measure.
         init: the state dict before training, for the measures that need it.
@@ -75,10 +76,12 @@ def evaluate(
     chosen = select(measures)
     variants = variants_of(chosen, options, budget)
     siblings, peers = model_list(siblings, "siblings"), model_list(peers, "peers")
-    unlabelled = unlabelled_like(unlabelled, x)
+    x = joined_batches(x, model)
+    unlabelled = unlabelled_like(joined_batches(unlabelled, model), x)
+    measured, x, measured_inputs = past_the_encoding(model, x, unlabelled)
     if isinstance(x, Mapping) and y is None:
         y = x.get("labels", x.get("label"))
-    x, given, packing = UserInputs(x) if y is None else UserInputs.for_model(model, x)
+    x, given, packing = UserInputs(x) if y is None else UserInputs.for_model(measured, x)
     context = Context(seed=seed, steps=steps, init=init, features=features, device=device, packing=packing)
     with isolated(seed, "sample"):
         refuse_augmentation(x)
@@ -86,14 +89,24 @@ def evaluate(
     extras = Extras()
     if unlabelled is not None:
         known = Rows(sample.x, sample.y) if y is None else Rows(x, y)
-        extras = extras_from(model, unlabelled, siblings, peers, training=sample, known=known, context=context)
+        extras = extras_from(
+            model,
+            unlabelled,
+            siblings,
+            peers,
+            measured=measured,
+            measured_inputs=measured_inputs,
+            training=sample,
+            known=known,
+            context=context,
+        )
     elif siblings or peers:
         raise InputError("other models are compared on unlabelled inputs: pass `unlabelled` too")
     context = replace(
         context, extras=replace(extras, losses=None if losses is None else list(map(float, losses)) or None)
     )
     plugins = [found for found in chosen if not found.built_in]
-    examiner = Examiner(model, sample, context, given, distrusted=plugins)
+    examiner = Examiner(measured, sample, context, given, distrusted=plugins)
     if isinstance(examiner.view, Network):
         with isolated(seed, "check"):
             check_inputs(examiner.view, sample.x)

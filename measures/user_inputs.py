@@ -1,25 +1,23 @@
 """What a caller of `evaluate` hands over, turned into what a view takes."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from ..zoo.data.checks import refuse_augmentation, refuse_non_finite
-from ..zoo.data.overlap import refuse_training_rows, row_hashes
-from ..zoo.data.rows import Rows, Sample, as_tensor, sample_of
+from ..zoo.data.checks import refuse_augmentation
+from ..zoo.data.rows import SAMPLE_BYTES, DatasetRows, as_tensor, sample_of
 from ..zoo.networks.packing import Packing
-from ..zoo.support.errors import InputError
-from .examiner import view_of
-from .outputs_on_rows import outputs_on
-from .result import NotApplicable, NotFinite
-from .views.extras import Extras, Outputs
+from ..zoo.seeding import seeded_globals
+from ..zoo.support.errors import InputError, describe
 from .views.given_inputs import GivenInputs
-from .views.model import Context
+from .views.token_points import padding_of
+from .views.tree_models import unwrapped
 
 
 class UserInputs(NamedTuple):
@@ -44,7 +42,7 @@ class UserInputs(NamedTuple):
             return cls(packing.pack(tensors), packing=packing)
         if isinstance(model, nn.Module):
             return cls(x)
-        given = GivenInputs(x.cpu().numpy() if isinstance(x, Tensor) else x, getattr(model, "feature_names_in_", ()))
+        given = _given(model, x)
         return cls(given.numbers, given)
 
 
@@ -62,57 +60,58 @@ def unlabelled_like(unlabelled: Any, x: Any) -> Any:
     return unlabelled[list(x.columns)]
 
 
-def model_list(models: Iterable[Any], name: str) -> list[Any]:
-    """A forest and a Sequential can be iterated too, but their parts are no models of the task."""
-    if hasattr(models, "predict") or (isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList)):
-        raise InputError(f"`{name}` takes a list of models")
-    return list(models)
+def joined_batches(data: Any, model: Any) -> Any:
+    """A loader that yields mappings, as Hugging Face's Trainer does, as one mapping. Any other data as it is."""
+    if not isinstance(data, DataLoader) or isinstance(data.dataset, IterableDataset):
+        return data
+    example = DatasetRows(data.dataset).item(0)
+    if not isinstance(example, Mapping) or not isinstance(data.collate_fn([example]), Mapping):
+        return data
+    refuse_augmentation(data)
+    batches, size = [], 0
+    with seeded_globals("split"):
+        for batch in data:
+            batches.append({name: as_tensor(values).cpu() for name, values in batch.items()})
+            if (size := size + sum(values.nbytes for values in batches[-1].values())) > SAMPLE_BYTES:
+                raise InputError("a loader of mappings may hold 1 GiB at most: pass one over a subset of the rows")
+    pads_on_the_left = any(not batch["attention_mask"][:, 0].all() for batch in batches if "attention_mask" in batch)
+
+    def joined(name: str) -> Tensor:
+        """Each batch is padded only to its own longest sentence."""
+        parts = [batch[name] for batch in batches]
+        if parts[0].ndim != 2:
+            return torch.cat(parts)
+        token = (padding_of(model) or 0) if name == "input_ids" else 0
+        rows = [row for part in parts for row in part]
+        return pad_sequence(rows, True, token, "left" if pads_on_the_left else "right")
+
+    return {name: joined(name) for name in batches[0]}
 
 
-def extras_from(
-    model: Any,
-    unlabelled: Any,
-    siblings: list[Any],
-    peers: list[Any],
-    *,
-    training: Sample,
-    known: Rows,
-    context: Context,
-) -> Extras:
-    """`known` holds all the training rows that are in memory."""
-    own = UserInputs.for_model(model, unlabelled)
-    if len(x := as_tensor(own.x)) < 2:
-        raise InputError("`unlabelled` needs at least 2 rows")
-    if isinstance(model, nn.Module):
-        refuse_non_finite(x, "unlabelled")
-    are_like_training = (not own.given or own.given.are_points) and own.packing == context.packing
-    if are_like_training:
-        refuse_training_rows(*row_hashes(known, Rows(x, np.zeros(len(x)))), size=training.size)
-    models = {id(one): one for one in (model, *siblings, *peers)}
+def past_the_encoding(model: Any, x: Any, unlabelled: Any) -> tuple[Any, Any, Any]:
+    """There are no points between words or empty cells, so a pipeline on those gives way to its last step.
 
-    @cache
-    def outputs_of(identity: int) -> Outputs:
-        inputs = UserInputs.for_model(models[identity], unlabelled)
-        rows = Sample(as_tensor(inputs.x), np.zeros(len(x), int), len(x), training.names)
-        view = view_of(models[identity], rows, Context(device=context.device, packing=inputs.packing), inputs.given)
-        return outputs_on(view, view.x)
+    Returns that step with the rows that it sees, or else the three as they are.
+    """
+    last, steps = unwrapped(model)
+    if not steps or len(getattr(x, "shape", ())) != 2 or hasattr(x, "tocsr") or _are_complete_points(model, x):
+        return model, x, unlabelled
 
-    def own_inputs() -> Tensor:
-        if not are_like_training:
-            raise NotApplicable("the unlabelled inputs are not tensors of the training inputs' shape")
-        return x.clone()
+    def encoded(rows: Any) -> Any:
+        try:
+            return reduce(lambda rows, step: step.transform(rows), steps, _given(model, rows).rows(slice(None)))
+        except (ValueError, KeyError, IndexError) as error:
+            raise InputError(f"the pipeline cannot take these inputs: {describe(error)}") from error
 
-    def finite_outputs(identities: list[int]) -> list[Outputs]:
-        found = []
-        for identity in identities:
-            with suppress(NotFinite):
-                found.append(outputs_of(identity))
-        if not found:
-            raise NotApplicable("all the other models diverged")
-        return found
+    if not _given(last, rows := encoded(x)).are_points:
+        return model, x, unlabelled
+    return last, rows, None if unlabelled is None else encoded(unlabelled)
 
-    def reader(others: list[Any]) -> Callable[[], list[Outputs]] | None:
-        distinct = [identity for identity in dict.fromkeys(map(id, others)) if identity != id(model)]
-        return partial(finite_outputs, distinct) if distinct else None
 
-    return Extras(own_inputs, partial(outputs_of, id(model)), reader(siblings), reader([*siblings, *peers]))
+def _given(model: Any, x: Any) -> GivenInputs:
+    return GivenInputs(x.cpu().numpy() if isinstance(x, Tensor) else x, getattr(model, "feature_names_in_", ()))
+
+
+def _are_complete_points(model: Any, x: Any) -> bool:
+    given = _given(model, x)
+    return given.are_points and not np.isnan(np.asarray(given.numbers, float)).any()

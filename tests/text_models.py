@@ -1,5 +1,6 @@
 """A tiny text classifier with its tokenizer, made without any download."""
 
+import copy
 import random
 from functools import cache
 
@@ -49,3 +50,12 @@ def text_classifier(steps=40):
     )
     torch.manual_seed(0)
     return fit_text(transformers.BertForSequenceClassification(config), steps)
+
+
+def reversed_twin():
+    """The same classifier, with its outputs and their names in the other order."""
+    twin = copy.deepcopy(text_classifier())
+    for parameter in twin.classifier.parameters():
+        parameter.data = parameter.data.flip(0)
+    twin.config.id2label = dict(enumerate(reversed(LABELS)))
+    return twin

@@ -14,13 +14,17 @@ from .records import Record
 
 
 def outputs_bytes(outputs: Outputs) -> bytes:
-    labels = np.frombuffer(json.dumps(outputs.labels).encode(), np.uint8)
-    return safetensors.numpy.save(outputs._asdict() | {"labels": labels})
+    """The predictions are stored only if they are not the likeliest classes."""
+    arrays = outputs._asdict() | {"labels": np.frombuffer(json.dumps(outputs.labels).encode(), np.uint8)}
+    if np.array_equal(outputs.predictions, outputs.probabilities.argmax(1)):
+        del arrays["predictions"]
+    return safetensors.numpy.save(arrays)
 
 
 def outputs_in(content: bytes) -> Outputs:
     arrays = safetensors.numpy.load(content)
-    return Outputs(json.loads(arrays["labels"].tobytes()), arrays["probabilities"], arrays["margins"])
+    predictions = arrays.get("predictions", arrays["probabilities"].argmax(1))
+    return Outputs(json.loads(arrays["labels"].tobytes()), arrays["probabilities"], arrays["margins"], predictions)
 
 
 class Company:

@@ -27,7 +27,7 @@ def seed_disagreement(model: Model) -> Estimate:
     The disagreement, averaged over the other seeds, estimates the test error (Jiang et al. 2022, arXiv
     2106.13799). Here a seed changes the initial weights and the order of batches, but not the training set.
     """
-    differs = model.siblings.argmax(2) != model.unlabelled_probabilities.argmax(1)
+    differs = model.sibling_predictions != model.unlabelled_predictions
     return _as_gap(model, mean_of(differs.double().mean(0)))
 
 
@@ -38,7 +38,7 @@ def committee_disagreement(model: Model) -> Estimate:
     The others predict the class with their highest mean probability, on the unlabelled inputs. The value
     depends on which models are in the zoo.
     """
-    differs = model.peers.mean(0).argmax(1) != model.unlabelled_probabilities.argmax(1)
+    differs = model.peers.mean(0).argmax(1) != model.unlabelled_predictions
     return _as_gap(model, mean_of(differs))
 
 
@@ -50,9 +50,10 @@ def trusted_disagreement(model: Model) -> Estimate:
     value is one minus the mean probability that they give to this model's predictions on the unlabelled inputs. It
     is gapbench's own, and was chosen on the development zoos.
     """
-    peers, predictions = model.peers, model.unlabelled_probabilities.argmax(1)
+    peers, predictions = model.peers, model.unlabelled_predictions
     total = peers.sum(0) + F.pad(model.unlabelled_probabilities, (0, peers.shape[2] - model.classes))
-    dissent = torch.stack([((total - peer).argmax(1) != peer.argmax(1)).sum() for peer in peers])
+    committees = torch.stack([(total - peer).argmax(1) for peer in peers])
+    dissent = (committees != model.peer_predictions).sum(1)
     count = min(len(peers), max(2, math.ceil(len(peers) / 4)))
     trusted = peers[dissent <= dissent.kthvalue(count).values].mean(0)
     return _as_gap(model, mean_of(1 - trusted.gather(1, predictions[:, None])[:, 0]))

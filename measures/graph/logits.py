@@ -27,7 +27,7 @@ class Logits(NamedTuple):
 
 
 def find_logits(traced: Trace) -> Logits:
-    """A final softmax is known by its name, and any other way to normalise by the values that come out."""
+    """A final softmax or sigmoid is known by its name, and any other way to normalise by the values that come out."""
     if traced.last and (squashing := _final_squashing(traced.last)):
         return Logits(squashing.key)
     calls, output = traced.leading_to(traced.last), traced.output.detach()
@@ -58,8 +58,7 @@ def _final_squashing(call: Call) -> Call | None:
         if call.operation == "log":
             passed |= {"add", "clamp", "clamp_min"}
         call = call.sources[0]
-    one_logit = call.operation in ("sigmoid", "log_sigmoid") and call.shape[1:].numel() == 1
-    is_squashing = one_logit or call.operation in ("softmax", "log_softmax")
+    is_squashing = call.operation in ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
     return call if is_squashing and not call.is_opaque else None
 
 

@@ -17,11 +17,13 @@ class Outputs(NamedTuple):
     Attributes:
         labels: of the columns of `probabilities`.
         margins: each row's highest score minus the next.
+        predictions: the column that the model predicts, which need not have the highest probability.
     """
 
     labels: list[Any]
     probabilities: np.ndarray
     margins: np.ndarray
+    predictions: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,24 @@ def top_two_margins(scores: Tensor) -> Tensor:
     return first - second
 
 
-def stacked(others: Sequence[Outputs], labels: list[Any]) -> Tensor:
-    """As (models, rows, classes). The classes are `labels`, and then any that only the others know."""
+def _columns(others: Sequence[Outputs], labels: list[Any]) -> list[list[int]]:
+    """Where each model's classes stand among `labels`, followed by any that only the others know."""
     known = dict.fromkeys([*labels, *(label for other in others for label in other.labels)])
     column = {label: place for place, label in enumerate(known)}
-    probabilities = np.zeros((len(others), len(others[0].probabilities), len(known)), np.float32)
-    for own, other in zip(probabilities, others, strict=True):
-        columns = slice(None) if other.labels == list(known) else [column[label] for label in other.labels]
-        own[:, columns] = other.probabilities
+    return [[column[label] for label in other.labels] for other in others]
+
+
+def stacked_probabilities(others: Sequence[Outputs], labels: list[Any]) -> Tensor:
+    """As (models, rows, classes)."""
+    columns = _columns(others, labels)
+    classes = max(len(labels), 1 + max(map(max, columns)))
+    probabilities = np.zeros((len(others), len(others[0].probabilities), classes), np.float32)
+    for own, other, places in zip(probabilities, others, columns, strict=True):
+        own[:, slice(None) if places == list(range(classes)) else places] = other.probabilities
     return torch.from_numpy(probabilities)
+
+
+def stacked_predictions(others: Sequence[Outputs], labels: list[Any]) -> Tensor:
+    """As (models, rows), with the classes numbered as in `stacked_probabilities`."""
+    pairs = zip(others, _columns(others, labels), strict=True)
+    return torch.from_numpy(np.stack([np.array(places)[other.predictions] for other, places in pairs]))

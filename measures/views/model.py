@@ -1,9 +1,9 @@
 """The view that every classifier offers a measure."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ...zoo.data.rows import Sample
 from ...zoo.networks.packing import Packing
 from ..result import Estimate, NotApplicable, NotFinite, Undefined
 from .batching import batch_slices
-from .extras import Extras, Need, Outputs, stacked
+from .extras import Extras, Need, Outputs, stacked_predictions, stacked_probabilities
 from .memo import Memo, shared
 
 _JACKKNIFE_GROUPS = 32
@@ -33,6 +33,8 @@ class Context:
     extras: Extras = field(default_factory=Extras)
     packing: Packing | None = None
     """How the inputs unpack into the module's keywords, if they were a mapping."""
+    class_names: Sequence[str] | None = None
+    """What the labels 0, 1, … stand for, so that a network that names its outputs may have them in any order."""
 
 
 def margins_of(scores: Tensor, y: Tensor) -> Tensor:
@@ -178,17 +180,39 @@ class Model:
 
     @property
     @shared
+    def unlabelled_predictions(self) -> Tensor:
+        """What `predict` gives for the unlabelled inputs, on the CPU."""
+        return torch.tensor(self._outputs.predictions, dtype=torch.int64)
+
+    def _others(self, need: Need) -> tuple[Sequence[Outputs], list[Any]]:
+        labels = self._outputs.labels
+        if need == "siblings":
+            return self._extra(need, self._extras.siblings, "there is no other seed")(), labels
+        return self._extra(need, self._extras.peers, "there is no other model")(), labels
+
+    @property
+    @shared
     def siblings(self) -> Tensor:
         """The `unlabelled_probabilities` of the other seeds of this configuration, as (models, rows, classes)."""
-        own = self._outputs
-        return stacked(self._extra("siblings", self._extras.siblings, "there is no other seed")(), own.labels)
+        return stacked_probabilities(*self._others("siblings"))
 
     @property
     @shared
     def peers(self) -> Tensor:
         """Like `siblings`, for all the other models of the zoo or of the set of checkpoints."""
-        own = self._outputs
-        return stacked(self._extra("peers", self._extras.peers, "there is no other model")(), own.labels)
+        return stacked_probabilities(*self._others("peers"))
+
+    @property
+    @shared
+    def sibling_predictions(self) -> Tensor:
+        """The `unlabelled_predictions` of the `siblings`, as (models, rows)."""
+        return stacked_predictions(*self._others("siblings"))
+
+    @property
+    @shared
+    def peer_predictions(self) -> Tensor:
+        """The `unlabelled_predictions` of the `peers`, as (models, rows)."""
+        return stacked_predictions(*self._others("peers"))
 
     @property
     def losses(self) -> Tensor:

@@ -25,6 +25,7 @@ from .batching import at_least_two
 from .feature_reading import output_of_named_layer, read_features, readout_of
 from .memo import shared
 from .model import Context, Model, finite
+from .output_labels import output_labels
 from .pass_sizes import is_large, rows_in_a_backward_pass, rows_in_a_pass
 from .token_points import attention_mask_of, embedded_points, padding_of
 
@@ -349,17 +350,12 @@ class Network(Model):
         return self.folded.reference.shape[1]
 
     @property
+    @shared
     def labels(self) -> np.ndarray:
-        """The label of each output. Labels 0…k−1 are outputs; any others are matched to them in sorted order."""
-        names = self._sample.names
-        if names.dtype.kind == "i" and names[0] >= 0 and names[-1] < self.classes:
-            return np.arange(self.classes)
-        if len(names) != self.classes:
-            raise Undefined(f"{len(names)} labels, {names[0]} to {names[-1]}, do not match {self.classes} outputs")
-        return names
+        return output_labels(self._source, self.classes, self._sample.names, self._context.class_names)
 
     def class_numbers(self, labels: np.ndarray) -> Tensor:
-        names = self.labels
-        if len(strangers := np.setdiff1d(labels, names)):
+        if len(strangers := np.setdiff1d(labels, self.labels)):
             raise Undefined(f"the label {strangers[0]} matches no output of the model")
-        return torch.from_numpy(np.searchsorted(names, labels))
+        order = self.labels.argsort()
+        return torch.from_numpy(order[np.searchsorted(self.labels, labels, sorter=order)])

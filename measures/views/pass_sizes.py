@@ -8,6 +8,8 @@ from ..graph.folded import Folded
 _CPU_BATCH_VALUES = 2**20
 _GPU_BYTES_PER_VALUE = 512
 _CPU_GRAPH_VALUES = 2**26
+# Fused attention takes at most 65,535 rows, and some measures add a row to a batch.
+_MOST_GPU_ROWS = 2**15
 # Writing an activation and reading it again takes about as long as this many multiplications.
 _COST_OF_A_VALUE = 20
 _LARGE_COST = 2**23
@@ -17,7 +19,7 @@ def rows_in_a_pass(folded: Folded, device: torch.device) -> int:
     peak = folded.peak_values
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
-        return max(2, min(2**16, memory // (_GPU_BYTES_PER_VALUE * peak)))
+        return max(2, min(_MOST_GPU_ROWS, memory // (_GPU_BYTES_PER_VALUE * peak)))
     # Up to 64 rows may overflow the cache, since every batch has to read all the weights.
     return max(2, min(4096, max(_CPU_BATCH_VALUES // peak, min(64, 8 * _CPU_BATCH_VALUES // peak))))
 

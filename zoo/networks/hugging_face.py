@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..support.errors import InputError, describe
@@ -45,13 +46,24 @@ def tokenized(sentences: Sequence[str], source: str | Path, max_length: int | No
     """Packed ids and masks, padded to `max_length`, or else to the longest sentence that the model can take."""
     with _library(source) as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(**_located(source))
-        tokenizer.padding_side = "right"
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         padding = "max_length" if max_length else "longest"
         tokens = tokenizer(
             list(sentences), padding=padding, truncation=True, max_length=max_length, return_tensors="pt"
         )
     return Packing.of_text(tokens["input_ids"].shape[1]).pack(tokens)
+
+
+def output_names(id2label: Any) -> list[str] | None:
+    """The name of each output, unless a config only numbers them."""
+    if not isinstance(id2label, Mapping):
+        return None
+    names = [str(id2label[output]) for output in sorted(id2label, key=int)]
+    return None if names == [f"LABEL_{output}" for output in range(len(names))] else names
+
+
+def output_names_of(module: Any) -> list[str] | None:
+    return output_names(getattr(getattr(module, "config", None), "id2label", None))
 
 
 def classifier_from(config: str, weights: Mapping[str, Tensor], name: str) -> nn.Module:
@@ -71,6 +83,13 @@ def classifier_from(config: str, weights: Mapping[str, Tensor], name: str) -> nn
     # The library would fill these with random values, and go on.
     if lacking := sorted({*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])}):
         raise InputError(f"{name} is not a trained classifier: it has no weights for {listing(lacking, 4)}")
+    return _with_padding(module)
+
+
+def _with_padding(module: Any) -> nn.Module:
+    """A model such as GPT-2 has no token for padding. `tokenized` then pads with the one that ends a text."""
+    if getattr(module.config, "pad_token_id", None) is None:
+        module.config.pad_token_id = getattr(module.config, "eos_token_id", None)
     return module
 
 
@@ -78,6 +97,6 @@ def pretrained_classifier(source: str, input_shape: Shape, classes: int) -> nn.M
     """A pretrained encoder under a new head."""
     with _library(source) as transformers:
         module = transformers.AutoModelForSequenceClassification.from_pretrained(
-            **_located(source), num_labels=classes, ignore_mismatched_sizes=True
+            **_located(source), num_labels=classes, ignore_mismatched_sizes=True, dtype=torch.float32
         )
-    return Unpacking(module, Packing.of_text(input_shape[0] // 2))
+    return Unpacking(_with_padding(module), Packing.of_text(input_shape[0] // 2))

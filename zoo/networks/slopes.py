@@ -1,9 +1,11 @@
 """Geometric complexity as a function of tensors, for the measures and for the training penalty."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def squared_jacobian_norms(gradients: Iterable[Tensor], example_dimensions: int = 1) -> Tensor:
@@ -14,3 +16,16 @@ def squared_jacobian_norms(gradients: Iterable[Tensor], example_dimensions: int 
     """
     parts = [gradient.square().flatten(example_dimensions).sum(-1) for gradient in gradients]
     return torch.stack(parts).double().sum(0)
+
+
+@contextmanager
+def twice_differentiable(module: nn.Module) -> Generator[None]:
+    """For a forward pass. Neither fused attention nor cuDNN's recurrent layers have a second derivative."""
+    cudnn = torch.backends.cudnn
+    was_enabled = cudnn.enabled
+    cudnn.enabled = was_enabled and not any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        cudnn.enabled = was_enabled

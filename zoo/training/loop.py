@@ -11,12 +11,11 @@ import torch
 import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..blueprint import State
 from ..data.rows import Rows, as_tensor
 from ..networks.inputs import input_dtype
-from ..networks.slopes import squared_jacobian_norms
+from ..networks.slopes import squared_jacobian_norms, twice_differentiable
 from ..seeding import generator_for, repeatable_kernels, seeded_globals
 from ..support.errors import InputError
 from .losses import LOSSES
@@ -213,7 +212,7 @@ class _Trainer:
         if not settings.gc_penalty:
             scores = self.network(x)
         else:
-            with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
+            with twice_differentiable(self.network):
                 scores = self.network(x.requires_grad_())
         losses = loss(scores, y)
         if settings.mixup:

@@ -6,10 +6,14 @@ import pytest
 import scipy.sparse
 from lightgbm import LGBMClassifier
 from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 from gapbench.measures import evaluate
@@ -97,3 +101,40 @@ def test_images_stay_images():
 def test_probabilities_outside_the_unit_interval_are_refused():
     model = XGBClassifier(n_estimators=4, objective="binary:logitraw", n_jobs=1).fit(X, Y % 2)
     assert "outside [0, 1]" in measured(model, X, Y % 2).reason["training_loss"]
+
+
+def test_a_prediction_is_what_predict_gives():
+    y = (Y == 0).astype(int)
+    (x, others), y = np.split(X, 2), y[:100]
+    model, strict = (FixedThresholdClassifier(LogisticRegression(), threshold=t).fit(x, y) for t in (0.1, 0.9))
+    plain = LogisticRegression(C=0.1).fit(x, y)
+    names = ["seed_disagreement", "committee_disagreement"]
+    found = evaluate(model, x, y, names, unlabelled=others, siblings=[strict], peers=[plain]).value
+    committee = (strict.predict_proba(others) + plain.predict_proba(others)).argmax(1)
+    expected = [np.mean(model.predict(others) != vote) for vote in (strict.predict(others), committee)]
+    assert (found + 1 - model.score(x, y)).tolist() == pytest.approx(expected) and min(expected) > 0.1
+
+
+@pytest.mark.parametrize("classes", [["ant", "bee", "cat"], [1, 2, 3]])
+def test_peers_that_were_fitted_on_class_numbers_are_refused(classes):
+    (x, others), y = np.split(X, 2), np.array(classes)[Y[:100]]
+    model, peer = LogisticRegression().fit(x, y), LogisticRegression().fit(x, Y[:100])
+    with pytest.raises(InputError, match=f"classes are {classes[0]!r}, .* another model's are 0, 1, 2"):
+        evaluate(model, x, y, ["committee_disagreement"], unlabelled=others, peers=[peer])
+    lacking = LogisticRegression().fit(x[Y[:100] > 0], y[Y[:100] > 0])
+    assert evaluate(model, x, y, ["committee_disagreement"], unlabelled=others, peers=[lacking]).value.notna().all()
+
+
+@pytest.mark.parametrize("sparse_threshold", [0, 1])
+def test_a_pipeline_on_words_and_empty_cells_is_measured_on_what_its_last_step_sees(sparse_threshold):
+    table = pd.DataFrame({"a": np.where(X[:, 1] > 2, np.nan, X[:, 0]), "town": np.where(X[:, 2] > 0, "Bern", "Lyon")})
+    rows, others, y = table[:120], table[120:], Y[:120]
+    steps = (SimpleImputer(), ["a"]), (OneHotEncoder(), ["town"])
+    encoder = make_column_transformer(*steps, sparse_threshold=sparse_threshold)
+    pipeline = make_pipeline(encoder, RandomForestClassifier(8, random_state=0)).fit(rows, y)
+    peer = make_pipeline(encoder, LogisticRegression()).fit(rows, y)
+    names = ["region_count", "region_count_exact", "train_error", "committee_disagreement"]
+    whole = evaluate(pipeline, rows, y, names, unlabelled=others, peers=[peer]).value
+    encoded, encoded_others = map(encoder.transform, (rows, others))
+    last = evaluate(pipeline[-1], encoded, y, names, unlabelled=encoded_others, peers=[peer[-1]]).value
+    assert whole.notna().all() and whole.equals(last)
