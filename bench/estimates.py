@@ -16,14 +16,19 @@ from ..zoo.data.rows import Rows
 from ..zoo.data.sources import Data
 from ..zoo.spec import ZooSpec
 from ..zoo.zoo import Zoo
-from .cache.keys import columns_for
-from .cache.ledger import Ledger
-from .cache.store import Store
-from .engine.forecast import Forecast, advice, forecast_of
-from .model_sets.checkpoints import open_checkpoints
-from .model_sets.collection import Collection
-from .model_sets.zoos import ZooCollection, Zoos, specs_for
+from .engine.columns import columns_for
+from .engine.jobs import Planner
+from .engine.peers import Peers
+from .engine.revisions import at_current_revision
+from .engine.runner import open_folder
+from .engine.time_estimates import TimeEstimate, advice
+from .model_sets.checkpoints import Checkpoints
+from .model_sets.model_set import ModelSet
+from .model_sets.zoos import ZooModels
+from .running import Zoos, specs_for, with_threads_for
 from .settings import Settings
+from .store.store import Store
+from .store.upgrade import upgrade_store
 
 
 def estimate(zoos: Zoos = "default", settings: Settings | None = None) -> pd.DataFrame:
@@ -32,12 +37,13 @@ def estimate(zoos: Zoos = "default", settings: Settings | None = None) -> pd.Dat
     The time comes from one batch of each architecture on the chosen device. `attrs["advice"]` has sentences on
     what costs most.
     """
-    settings, forecasts, notes = settings or Settings(), {}, []
+    settings, estimates, notes = settings or Settings(), {}, []
+    upgrade_store(store := Store(settings.out))
     for spec in specs_for(zoos):
         zoo, note = _open_or_stand_in(spec)
-        forecasts[spec.name] = _forecast(ZooCollection(zoo, settings), settings)
+        estimates[spec.name] = _estimate(ZooModels(zoo, store, settings), store, settings)
         notes.append(note)
-    return _plan(forecasts, notes, settings)
+    return _table(estimates, notes, settings)
 
 
 def estimate_checkpoints(
@@ -48,22 +54,27 @@ def estimate_checkpoints(
     **details: Any,
 ) -> pd.DataFrame:
     """Like `estimate`, for the arguments of `measure_checkpoints`."""
-    collection = open_checkpoints(checkpoints, model, data, settings or Settings(), **details)
-    return _plan({collection.name: _forecast(collection, collection.settings)}, [""], collection.settings)
+    settings = settings or Settings()
+    upgrade_store(store := Store(settings.out))
+    model_set = Checkpoints(checkpoints, model, data, store, settings, **details)
+    return _table({model_set.name: _estimate(model_set, store, with_threads_for(model_set, settings))}, [""], settings)
 
 
-def _forecast(collection: Collection, settings: Settings) -> Forecast:
-    (columns, _), ledger = columns_for(settings), Ledger(Store(settings.out))
-    collection.prepare(ledger, columns)
-    return forecast_of(collection, ledger, columns, settings)
+def _estimate(model_set: ModelSet, store: Store, settings: Settings) -> TimeEstimate:
+    columns, plugins = columns_for(settings)
+    open_folder(store, model_set, plugins)
+    planner, columns = Planner(model_set, store, settings, plugins), [at_current_revision(store, c) for c in columns]
+    missing = planner.missing(Peers(model_set.models, store).keyed(columns))
+    model_set.check([model for model, _, _ in missing])
+    return planner.estimate(missing)
 
 
-def _plan(forecasts: dict[str, Forecast], notes: list[str], settings: Settings) -> pd.DataFrame:
-    rows = [vars(forecast) | {"seconds": sum(forecast.seconds.values())} for forecast in forecasts.values()]
+def _table(estimates: dict[str, TimeEstimate], notes: list[str], settings: Settings) -> pd.DataFrame:
+    rows = [vars(estimate) | {"seconds": estimate.seconds.total()} for estimate in estimates.values()]
     columns = pd.Index(["models", "to_train", "values", "seconds", "bytes"])
-    plan = pd.DataFrame(rows, pd.Index(forecasts, name="zoo"), columns).assign(note=notes)
-    plan.attrs["advice"] = advice(list(forecasts.values()), settings.budget)
-    return plan
+    table = pd.DataFrame(rows, pd.Index(estimates, name="zoo"), columns).assign(note=notes)
+    table.attrs["advice"] = advice(list(estimates.values()), settings.budget)
+    return table
 
 
 class _Blank(Rows):

@@ -13,7 +13,7 @@ from ..zoo.spec import read_zoo
 from ..zoo.support.errors import InputError
 from ..zoo.support.suites import SUITES
 from ..zoo.support.user_code import UserFile
-from .cache.keys import measures_in
+from .engine.columns import measures_in
 
 __all__ = ["catalogue", "check", "new_plugin", "zoos"]
 

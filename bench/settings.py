@@ -41,11 +41,6 @@ class Settings:
     timeout: float = 3600
     scheduler: str | None = None
 
-    @property
-    def timed_device(self) -> str:
-        """Where models are timed for a forecast. A cluster's GPUs are not this machine's."""
-        return "cpu" if self.scheduler else self.device
-
     def __post_init__(self) -> None:
         for name in ("jobs", "threads", "timeout"):
             if (value := getattr(self, name)) is not None and not value > 0 and (name, value) != ("jobs", -1):

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..reports import Results
-from ..reports.result_files import intact_results, result_folders
+from ..reports.result_files import FORMAT, intact_results, result_folders
 from ..reports.scores.measure_info import MeasureInfo, matching
 from ..zoo.support.errors import InputError
 from ..zoo.support.names import unknown
-from .cache.ledger import Ledger
-from .cache.recovery import entries_in
-from .cache.sets import ModelSet
-from .cache.store import Store
-from .engine.progress import say
+from .messages import say
+from .store.export import export
+from .store.folders import Folder
+from .store.store import COLUMN, Store
+from .store.upgrade import adopt_earlier_models, models_in, recover, upgrade_store
 
 if TYPE_CHECKING:
-    from .cache.cards import StoredModel
+    from .store.cards import StoredModel
 
 
 def load_model(model: str, out: Path | str = "runs", folder: Path | str | None = None) -> "StoredModel":
@@ -27,27 +27,29 @@ def load_model(model: str, out: Path | str = "runs", folder: Path | str | None =
         out: the folder of results and of the store.
         folder: for an architecture of your own, the folder of the zoo's file. Without it, no code is run.
     """
-    from .cache.cards import open_card
+    from .store.cards import open_card
 
     store, home = Store(out), None if folder is None else Path(folder)
-    if store.may_hold_format_1 and not store.card_path(model).exists():
-        _write_cards_of_format_1(store, model, home)
+    try:
+        return open_card(store, model, home)
+    except InputError:
+        if store.first_format == FORMAT:
+            raise
+    _upgrade_in_memory(store, model, home)
     return open_card(store, model, home)
 
 
-def _write_cards_of_format_1(store: Store, model: str, folder: Path | None) -> None:
+def _upgrade_in_memory(store: Store, model: str, folder: Path | None) -> None:
+    """An earlier format may lack the model's card, which its zoo can give."""
     from ..zoo.spec import parse_zoo
     from ..zoo.zoo import Zoo
-    from .model_sets.zoos import ZooCollection
-    from .settings import Settings
 
+    upgrade_store(store)
     for results in filter(None, map(intact_results, result_folders(store.out))):
         if results.manifest["kind"] == "zoo" and model in results.table["model"].tolist():
             if folder is None and ".py:" in repr(results.manifest["spec"]):
                 raise InputError(f"{results.name} runs code of its own. Pass the folder of its zoo file as `folder`")
-            zoo = Zoo(parse_zoo(results.manifest["spec"], folder or Path()))
-            with store.locked(say):
-                ZooCollection(zoo, Settings(out=store.out)).register(Ledger(store))
+            adopt_earlier_models(store, Zoo(parse_zoo(results.manifest["spec"], folder or Path())))
 
 
 def drop_columns(
@@ -68,14 +70,14 @@ def drop_columns(
         if not any(_columns_meant([pattern], results) for results in found.values()):
             raise unknown("column", pattern, known)
     with store.locked(say):
+        upgrade_store(store)
         for zoo, results in found.items():
             if names := _columns_meant(columns, results):
-                shown, ledger = results.manifest["measures"], Ledger(store)
                 about = {name: value for name, value in results.manifest.items() if name != "measures"}
-                model_set = ModelSet.read(store, zoo) or ModelSet(zoo, zoo, None, about, entries_in(results))
-                ledger.recover(model_set)
-                model_set.drop([shown[name] for name in names])
-                ledger.publish(model_set, say)
+                stored = store.folders.get(zoo) or Folder(zoo, zoo, None, about, models_in(results))
+                recover(store, stored, stored.models)
+                stored.drop([COLUMN.validate_python(results.manifest["measures"][name]) for name in names])
+                export(store, stored, say)
                 dropped[zoo] = names
     return dropped
 

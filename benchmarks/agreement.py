@@ -8,7 +8,7 @@ from tables import keep_row
 
 from gapbench.measures.estimators.regions.labelling import plane_regions, segment_regions
 from gapbench.measures.estimators.regions.spans import training_spans
-from gapbench.measures.examiner import view_of
+from gapbench.measures.evaluator import view_of
 from gapbench.measures.guard import isolated
 from gapbench.measures.views.model import Context
 from gapbench.zoo.data.rows import sample_of

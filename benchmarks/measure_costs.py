@@ -1,9 +1,9 @@
-"""What each measure costs in predictions of one row, for the table in bench/engine/costs.py."""
+"""What each measure costs in predictions of one row, for the `cost` that it declares."""
 
 import pandas as pd
 import subjects
 
-from gapbench.bench.engine.pace import pace_of
+from gapbench.bench.engine.time_estimates import speed_of
 from gapbench.measures import evaluate
 from gapbench.measures.views.model import Context
 from gapbench.zoo.data.rows import sample_of
@@ -13,7 +13,7 @@ from gapbench.zoo.training.loop import Training
 def costs(module, x, y, init):
     """With the pass over all rows, for the measures that need it."""
     seconds = evaluate(module, x, y, init=init, unlabelled=x[:500].flip(-1)).seconds
-    return seconds / pace_of(module, sample_of(x, y), Context()).row
+    return seconds / speed_of(module, sample_of(x, y), Context()).row
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from subjects import nin
 
 from gapbench.measures import evaluate
 from gapbench.measures.estimators.regions.spans import corner_rows
-from gapbench.measures.examiner import view_of
+from gapbench.measures.evaluator import view_of
 from gapbench.measures.views.model import Context
 from gapbench.zoo.data.data_spec import DataSpec
 from gapbench.zoo.data.rows import sample_of

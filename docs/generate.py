@@ -47,10 +47,8 @@ def built_in_zoos() -> str:
 
 def catalogue_copy() -> str:
     """For the reports, which do without torch."""
-    fields = ("direction", "family", "per_example", "summary", "title")
     copy = {
-        name: {field: getattr(found, field) for field in fields}
-        | {"definition": found.doc, "options": found.defaults, "models": found.applies_to}
+        name: found.description | {"options": found.defaults, "models": found.applies_to}
         for name, found in registered().items()
         if found.built_in
     }

@@ -4,7 +4,7 @@ from .evaluation import evaluate
 from .graph.folded import Stop
 from .graph.layers import Layer
 from .graph.structure import Step
-from .registry import Budget, Count, Precision, RowCount, measure, registered
+from .registry import Budget, Cost, Count, Precision, RowCount, measure, registered
 from .result import Estimate, NotApplicable, Undefined, propagate
 from .variants import Sweep
 from .views.memo import shared
@@ -15,6 +15,7 @@ from .views.tree_models import Boosting, Trees
 __all__ = [
     "Boosting",
     "Budget",
+    "Cost",
     "Count",
     "Estimate",
     "Layer",

@@ -12,7 +12,7 @@ from torch import nn
 from ..zoo.data.rows import Sample, sample_of
 from ..zoo.networks import architectures
 from ..zoo.support.reasons import Cause
-from .examiner import Examiner, view_of
+from .evaluator import Evaluator, view_of
 from .guard import isolated
 from .outputs_on_rows import outputs_on
 from .registry import Measure, select
@@ -47,8 +47,8 @@ def check(measures: Iterable[str | Callable[..., Any]] | None = None) -> "pd.Dat
     sample, subjects, rescaled = _subjects()
 
     def results(subject: _Subject, these: list[Measure]) -> dict[str, Result]:
-        examiner = Examiner(subject.model, sample, subject.context, distrusted=these)
-        return {found.name: examiner.run(found, found.options({}, _BUDGET)) for found in these}
+        evaluator = Evaluator(subject.model, sample, subject.context, distrusted=these)
+        return {found.name: evaluator.run(found, found.options({}, _BUDGET)) for found in these}
 
     together = {name: results(subject, everything) for name, subject in subjects.items()}
     moved = results(rescaled, chosen)

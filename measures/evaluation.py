@@ -9,7 +9,7 @@ from torch import Tensor
 from ..zoo.data.checks import refuse_augmentation
 from ..zoo.data.rows import Rows, sample_of
 from ..zoo.support.errors import InputError
-from .examiner import Examiner
+from .evaluator import Evaluator
 from .guard import isolated
 from .other_models import extras_from, model_list
 from .registry import select
@@ -106,12 +106,12 @@ def evaluate(
         context, extras=replace(extras, losses=None if losses is None else list(map(float, losses)) or None)
     )
     plugins = [found for found in chosen if not found.built_in]
-    examiner = Examiner(measured, sample, context, given, distrusted=plugins)
-    if isinstance(examiner.view, Network):
+    evaluator = Evaluator(measured, sample, context, given, distrusted=plugins)
+    if isinstance(evaluator.view, Network):
         with isolated(seed, "check"):
-            check_inputs(examiner.view, sample.x)
+            check_inputs(evaluator.view, sample.x)
     rows = {
-        variant.name: examiner.run(found, variant.options).row()
+        variant.name: evaluator.run(found, variant.options).row()
         for found, own in zip(chosen, variants, strict=True)
         for variant in own
     }

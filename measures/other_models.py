@@ -14,7 +14,7 @@ from ..zoo.data.rows import Rows, Sample, as_tensor
 from ..zoo.networks.hugging_face import output_names_of
 from ..zoo.support.errors import InputError
 from ..zoo.support.names import listing
-from .examiner import view_of
+from .evaluator import view_of
 from .outputs_on_rows import outputs_on
 from .result import NotApplicable, NotFinite
 from .user_inputs import UserInputs
@@ -64,7 +64,8 @@ def extras_from(
         refuse_non_finite(x, "unlabelled")
     are_like_training = (not own.given or own.given.are_points) and own.packing == context.packing
     if are_like_training:
-        refuse_seen_rows(*row_hashes(known, Rows(x, np.zeros(len(x)))), size=training.size)
+        seen, unseen = row_hashes(known, Rows(x, np.zeros(len(x))))
+        refuse_seen_rows(seen, unseen, size=training.size)
     models = {id(one): one for one in (model, *siblings, *peers)}
 
     @cache

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, overload
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, overload
 
 from ..zoo.support.errors import InputError, describe
 from ..zoo.support.names import selects, spelled_as, unknown
@@ -18,6 +18,7 @@ from .views.model import Model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PerExample = Literal["norm", "square", "log_norm", "log_square"]
+Estimand = Literal["gap", "test_error"]
 
 _CATALOGUE = f"{__package__}.catalogue"
 RESERVED = ("model", "seed", "gap", "test_error", "train_loss", "test_loss", "loss_gap")
@@ -39,6 +40,16 @@ Precision = Annotated[float, _PRECISION]
 """The relative standard error at which a large network may stop drawing. It is 0 if a sample count is given."""
 
 
+class Cost(NamedTuple):
+    """What a measure takes at its default sample counts, in predictions of one row."""
+
+    small: int
+    """On a small network, or on trees."""
+    large: int
+    for_each_row: int = 0
+    """What it takes besides, for each row of the training set."""
+
+
 @dataclass(frozen=True)
 class Measure:
     name: str
@@ -51,6 +62,9 @@ class Measure:
     given_title: str | None = None
     needs: tuple[Need, ...] = ()
     precisions: tuple[str, ...] = ()
+    estimates: Estimand | None = None
+    cost: Cost | str | None = None
+    version: int = 1
 
     @property
     def built_in(self) -> bool:
@@ -76,6 +90,13 @@ class Measure:
     def title(self) -> str:
         """Its name as a paper would print it."""
         return self.given_title or self.name.replace("_", " ").capitalize()
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What tables need to know of it, as JSON."""
+        declared = {name: getattr(self, name) for name in ("direction", "family", "per_example", "estimates", "title")}
+        lists = {"needs": list(self.needs), "counts": list(self.budgets)}
+        return declared | lists | {"summary": self.summary, "definition": self.doc}
 
     @property
     def file(self) -> Path:
@@ -120,6 +141,9 @@ def measure(
     per_example: PerExample | None = None,
     title: str | None = None,
     needs: Need | Iterable[Need] = (),
+    estimates: Estimand | None = None,
+    cost: Cost | int | str | None = None,
+    version: int = 1,
 ) -> Callable[[Function], Function]: ...
 def measure(
     function: Any = None,
@@ -129,6 +153,9 @@ def measure(
     per_example: PerExample | None = None,
     title: str | None = None,
     needs: Need | Iterable[Need] = (),
+    estimates: Estimand | None = None,
+    cost: Cost | int | str | None = None,
+    version: int = 1,
 ) -> Any:
     """Register a function as a measure, under its own name. The function itself is left as it is.
 
@@ -142,10 +169,19 @@ def measure(
         title: its name in LaTeX tables and in figures. By default, the function's name with spaces.
         needs: what it reads besides the model and its training set: `unlabelled` inputs, the outputs on those of
             its `siblings` or its `peers`, or the `losses` of its epochs.
+        estimates: `gap` or `test_error`, if its value is on that scale. It is then scored against the other with
+            the training error added or taken off.
+        cost: for time estimates, how many predictions of one row it is worth at its default sample counts; or the
+            name of a measure whose work it shares.
+        version: raise it when the values change. Stored ones are then computed again.
     """
+    if estimates not in (None, *typing.get_args(Estimand)) or (estimates and direction != 1):
+        raise InputError(f"a measure of direction 1 can estimate 'gap' or 'test_error', and not {estimates!r}")
+    declared = {"given_title": title, "needs": _checked_needs(needs), "estimates": estimates, "version": version}
+    declared["cost"] = Cost(cost, cost) if isinstance(cost, int | float) else cost
 
     def register(function: Function) -> Function:
-        found = replace(_describe(function, direction, per_example), given_title=title, needs=_checked_needs(needs))
+        found = replace(_describe(function, direction, per_example), **declared)
         if not found.built_in:
             _load_catalogue()
         # Running a notebook cell or loading a file again replaces a measure. Anything else is a clash.

@@ -11,18 +11,16 @@ import pandas as pd
 
 from ..zoo.support.delimited import from_csv, read_bytes, to_csv
 from ..zoo.support.errors import InputError
-from ..zoo.support.names import named, settings_text
+from ..zoo.support.names import named
 from ..zoo.support.suites import SUITES
-from .known_measures import known_measures
+from .older_results import manifest_of_format
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 _TABLES = ("results.csv", "models.csv", "details.csv")
 FILE_NAMES = (*_TABLES, MANIFEST)
 EARLIER = "earlier"
 """The folder, inside a set's own, for the models that the set no longer holds."""
-RUN_SETTINGS = {"budget": 1.0, "seed": 0, "features": None}
-"""What a run sets for all its measures, with the defaults."""
 _TEXT = ["model", "kind", "status", "reason", "measure", "weights", "device", "id", "validation_mistakes"]
 
 
@@ -83,7 +81,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise InputError(f"{path} has format {version}, from a newer gapbench; this one reads format {FORMAT}")
     if manifest.get("checksum") != _manifest_checksum(manifest):
         raise _damaged(path)
-    return _from_format_1(manifest) if version == 1 else manifest
+    return manifest if version == FORMAT else manifest_of_format(version, manifest)
 
 
 def mistakes_text(wrong: np.ndarray) -> str:
@@ -93,24 +91,6 @@ def mistakes_text(wrong: np.ndarray) -> str:
 
 def mistakes_in(text: str, rows: int) -> np.ndarray:
     return np.unpackbits(np.frombuffer(bytes.fromhex(text[1:]), np.uint8), count=rows).astype(bool)
-
-
-def changed_run_settings(column: dict[str, Any]) -> dict[str, Any]:
-    return {name: column[name] for name, default in RUN_SETTINGS.items() if column[name] != default}
-
-
-def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had one column for each measure, and did not say which options were at their defaults."""
-    measures = {}
-    for name, column in manifest["measures"].items():
-        known = known_measures().get(name, {})
-        # Sample counts follow the budget, so only at a budget of 1 do they show what the user changed.
-        defaults = known.get("options", {}) if column["budget"] == 1 else {}
-        changed = {key: value for key, value in column["options"].items() if value != defaults.get(key, value)}
-        about = {key: known[key] for key in ("title", "definition") if key in known}
-        settings = settings_text(changed | changed_run_settings(column))
-        measures[name] = column | about | {"name": name, "measure": name, "settings": settings}
-    return manifest | {"kind": "zoo" if "spec" in manifest else "checkpoints", "row_columns": [], "measures": measures}
 
 
 def _read_table(folder: Path, name: str, manifest: dict[str, Any]) -> pd.DataFrame:

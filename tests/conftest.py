@@ -38,7 +38,7 @@ def in_process(monkeypatch):
         for job, deliver in jobs:
             for file in pickle.loads(job.files):
                 file.load()
-            for step, outcome in enumerate(pickle.loads(job.task)(0, job.parcels)):
+            for step, outcome in enumerate(pickle.loads(job.task)(0, job.inputs)):
                 deliver(step, outcome)
 
     @contextmanager

@@ -1,10 +1,10 @@
 import ast
 import doctest
+import graphlib
 import importlib
 import subprocess
 import sys
 import tomllib
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -36,13 +36,23 @@ def test_every_package_says_what_belongs_in_it():
         assert ast.get_docstring(ast.parse((ROOT / folder / "__init__.py").read_bytes())), folder
 
 
-def test_no_two_files_or_public_functions_share_a_name():
-    names = Counter(path.name for path in SOURCES if not path.name.startswith("__"))
-    for path in SOURCES:
-        body = ast.parse((ROOT / path).read_bytes()).body
-        names.update({node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)})
-    # Each study has the same entry point.
-    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == ["study"]
+def modules_imported_by(path):
+    """Also inside functions and for type checking. A package's `__init__` only passes names on."""
+    for node in ast.walk(ast.parse((ROOT / path).read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            stem = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            files = [stem / f"{alias.name}.py" for alias in node.names] + [Path(f"{stem}.py")]
+            yield from (file for file in files if file in SOURCES)
+
+
+def test_no_imports_run_in_a_circle():
+    order = graphlib.TopologicalSorter({path: set(modules_imported_by(path)) for path in SOURCES}).static_order()
+    assert sorted(order) == SOURCES
+
+
+def test_model_sets_and_the_store_know_nothing_of_the_engine():
+    for path in (path for path in SOURCES if path.parent.name in ("model_sets", "store")):
+        assert [one for one in modules_imported_by(path) if one.parent.name == "engine"] == [], path
 
 
 def test_tables_and_help_do_not_import_torch():

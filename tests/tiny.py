@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from gapbench.measures import evaluate
-from gapbench.measures.examiner import view_of
+from gapbench.measures.evaluator import view_of
 from gapbench.measures.user_inputs import UserInputs
 from gapbench.measures.views.model import Context
 from gapbench.zoo.data.rows import sample_of

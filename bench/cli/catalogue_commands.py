@@ -43,7 +43,7 @@ def check_command(
     from contextlib import redirect_stdout
 
     from ...zoo.support.user_code import UserFile
-    from ..cache.keys import measures_in
+    from ..engine.columns import measures_in
     from .printing import check_table, show
 
     with redirect_stdout(sys.stderr):

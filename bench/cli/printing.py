@@ -11,7 +11,7 @@ from ...reports.display.labels import label
 from ...reports.display.table_parts import Cell, Table
 from ...reports.display.zoo_tables import DEFAULT_SCORES, DEFAULT_TOP
 from ...reports.scores.definitions import SCORES
-from ..engine.progress import duration, say
+from ..messages import duration, say
 from .options import TableOptions, listed
 
 

@@ -75,7 +75,7 @@ def run_command(
 @with_option_groups
 def measure_command(
     *,
-    checkpoints: Annotated[list[Path], Argument(help="Checkpoint files, or folders of them.")],
+    checkpoints: Annotated[list[Path], Argument(help="Checkpoint files, folders of them, or names on the Hub.")],
     model: Annotated[
         str | None,
         Option(metavar="FILE.py:FUNCTION", help="Returns the untrained module. Hugging Face folders need none."),
@@ -100,6 +100,11 @@ def measure_command(
     ] = "auto",
     channels: Annotated[Literal["first", "last"] | None, Option(help="Where the images' channels are stored.")] = None,
     label: Annotated[str | None, Option(help="The table's column of labels.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="A,B", help="Columns of the table to leave out.")] = None,
+    classes: Annotated[list[str] | None, Option(metavar="A,B", help="The classes, in the outputs' order.")] = None,
+    allow_underfit: Annotated[
+        bool, Option("--allow-underfit", help="Go on even if every checkpoint does badly on its training data.")
+    ] = False,
     text: Annotated[str | None, Option(help="The table's column of sentences.")] = None,
     tokenizer: Annotated[str | None, Option(help="A folder or name, if none was saved with the models.")] = None,
     max_length: Annotated[int | None, Option(min=2, help="Cut sentences to this many tokens.")] = None,
@@ -118,9 +123,16 @@ def measure_command(
 
     settings = measuring.settings(work)
     images = {"image_size": image_size, "normalize": normalize, "channels": channels}
-    tables = {"label": label, "text": text, "tokenizer": tokenizer, "max_length": max_length}
+    tables = {
+        "label": label,
+        "ignore": listed(ignore) or [],
+        "text": text,
+        "tokenizer": tokenizer,
+        "max_length": max_length,
+    }
     spec = validated(DataSpec, {"name": data, "test": test_data, "unlabelled": unlabelled} | images | tables)
     details = {"init": init, "hparams": hparams, "key": key, "name": name}
+    details |= {"classes": listed(classes), "allow_underfit": allow_underfit}
     if dry_run:
         return show([estimate_table(bench.estimate_checkpoints(checkpoints, model, spec, settings, **details))], format)
     outcome = bench.measure_checkpoints(checkpoints, model, spec, settings, **details)
@@ -148,7 +160,7 @@ def study_command(
 ) -> None:
     """Run one paper's experiment, and print its claim beside the result."""
     from .. import studies
-    from ..engine.progress import say
+    from ..messages import say
 
     if name is None:
         return print("\n".join(f"{known:18}{study.title}" for known, study in studies.STUDIES.items()))
@@ -162,7 +174,7 @@ def study_command(
 
 
 def _finish(outcome: "Outcome", out: Path) -> None:
-    from ..engine.progress import say
+    from ..messages import say
 
     say(f"{outcome.made:,} new models, {outcome.computed:,} values computed.")
     try:

@@ -1,1 +1,1 @@
-"""Running jobs in worker processes, on this machine or on a Dask cluster."""
+"""Train, predict, measure and export, in worker processes on this machine or on a Dask cluster."""

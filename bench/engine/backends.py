@@ -9,7 +9,7 @@ import joblib
 
 from ...zoo.support.errors import InputError
 from ..settings import Settings
-from .isolation import Deliver, Job, WorkerPool
+from .workers import Deliver, Job, WorkerPool
 
 RunJobs = Callable[[Iterable[tuple[Job, Deliver]]], None]
 

@@ -1,6 +1,8 @@
 """Run jobs on a Dask cluster, whose workers need no disk in common with this process."""
 
+import logging
 import tempfile
+from asyncio import CancelledError
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -8,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...zoo.support.errors import InputError, describe
-from .isolation import Deliver, Job, WorkerPool
-from .progress import say
+from ..messages import say
+from .workers import Deliver, Job, WorkerPool
 
 _POOL_OF_THIS_DASK_WORKER = WorkerPool()
 _JOBS_A_THREAD = 2
@@ -28,6 +30,8 @@ def connected(address: str) -> Any:
         raise InputError(
             "--scheduler needs Dask: install gapbench with its extra, as in pip install '.[dask]'"
         ) from error
+    # It would log a traceback for each job that a lost scheduler takes with it.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
     try:
         return Client(address, timeout=15)
     except (OSError, ValueError) as error:
@@ -35,21 +39,35 @@ def connected(address: str) -> Any:
 
 
 def run_on_cluster(client: Any, jobs: Iterable[tuple[Job, Deliver]]) -> None:
+    try:
+        _keep_busy(client, jobs)
+    except (Exception, CancelledError) as error:
+        if client.status == "running" and not isinstance(error, CancelledError) and _answers(client):
+            raise
+        raise ConnectionError("the Dask scheduler no longer answers") from error
+
+
+def _answers(client: Any) -> bool:
+    return client.scheduler_comm is not None and not client.scheduler_comm.closed()
+
+
+def _keep_busy(client: Any, jobs: Iterable[tuple[Job, Deliver]]) -> None:
     """Keep every thread busy, also those of workers that join later, without sending all the models at once."""
     from dask.distributed import wait
 
-    waiting, running, contents = iter(jobs), dict[Any, _Sent](), dict[Path, Any]()
-    if not client.nthreads():
-        say("Waiting for the first Dask worker")
+    waiting, running, contents, had_workers = iter(jobs), dict[Any, _Sent](), dict[Path, Any](), True
     while True:
-        room = _JOBS_A_THREAD * max(1, sum(client.nthreads().values()))
+        threads = sum(client.nthreads().values())
+        if had_workers and not threads:
+            say("No Dask worker is connected. Waiting for one to join")
+        had_workers, room = bool(threads), _JOBS_A_THREAD * max(1, threads)
         while len(running) < room and (following := next(waiting, None)):
             job, deliver = following
-            # As a task's result, a parcel is sent once for all the jobs that share it, and outlives a lost worker.
-            for path in set(job.parcels.values()) - contents.keys():
+            # As a task's result, an input is sent once for all the jobs that share it, and outlives a lost worker.
+            for path in set(job.inputs.values()) - contents.keys():
                 contents[path] = client.submit(bytes, path.read_bytes(), pure=False)
-            parcels = [contents[path] for path in job.parcels.values()]
-            running[client.submit(_on_dask_worker, job, *parcels, pure=False)] = _Sent(deliver, [*job.parcels.values()])
+            inputs = [contents[path] for path in job.inputs.values()]
+            running[client.submit(_on_dask_worker, job, *inputs, pure=False)] = _Sent(deliver, [*job.inputs.values()])
         if not running:
             return
         needed = {path for sent in running.values() for path in sent.paths}
@@ -65,9 +83,9 @@ def run_on_cluster(client: Any, jobs: Iterable[tuple[Job, Deliver]]) -> None:
 def _on_dask_worker(job: Job, *contents: bytes) -> list[tuple[int, Any]]:
     outcomes: list[tuple[int, Any]] = []
     with tempfile.TemporaryDirectory(prefix="gapbench-") as folder:
-        parcels = {name: Path(folder, name) for name in job.parcels}
-        for path, content in zip(parcels.values(), contents, strict=True):
+        inputs = {name: Path(folder, name) for name in job.inputs}
+        for path, content in zip(inputs.values(), contents, strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        _POOL_OF_THIS_DASK_WORKER.execute(replace(job, parcels=parcels), lambda *outcome: outcomes.append(outcome))
+        _POOL_OF_THIS_DASK_WORKER.execute(replace(job, inputs=inputs), lambda *outcome: outcomes.append(outcome))
     return outcomes

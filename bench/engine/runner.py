@@ -1,36 +1,38 @@
-"""Make the missing models, compute the missing errors and values, and store each as it arrives."""
+"""A run: train what is missing, predict on the unlabelled rows, measure what is missing, export the result files."""
 
+import threading
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...measures.result import Result
 from ...reports import Results
 from ...reports.result_files import EARLIER
 from ...zoo.support.names import counted
-from ...zoo.support.reasons import Cause
 from ...zoo.support.user_code import UserFile, check_compatible
-from ..cache.company import Company
-from ..cache.entries import UNLABELLED, Entry
-from ..cache.format_1 import unlisted_columns
-from ..cache.keys import Column
-from ..cache.ledger import Ledger, Missing
-from ..cache.sets import find_set
-from ..cache.store import Store, content_hash
-from ..model_sets.collection import Collection
+from ..messages import say
+from ..model_sets.model_set import ModelSet
 from ..settings import Settings
+from ..store.export import export
+from ..store.finding import find_folder
+from ..store.folders import UNLABELLED, Folder, ModelInfo
+from ..store.records import Record, Value
+from ..store.store import Store
+from ..store.upgrade import recover, upgrade_store
 from .backends import RunJobs, backend
-from .forecast import LONG_SECONDS, advice, forecast_of, step_seconds
-from .isolation import Lost
-from .jobs import JobMaker
-from .parcels import Outbox
-from .progress import Advance, progress_bar, say
+from .columns import Request
+from .jobs import Plan, Planner, Step
+from .peers import Peers
+from .progress import progress_bar
+from .revisions import at_current_revision, at_new_revision, is_repeated, models_to_check
 from .tasks import Probe, versions
+from .time_estimates import advice
+from .workers import Failure
 
 OnResults = Callable[[Results, list[str]], None]
+_SECONDS_WORTH_ANNOUNCING = 60
 
 
 @dataclass
@@ -52,204 +54,206 @@ class Outcome:
 
 
 @contextmanager
-def open_runner(settings: Settings) -> Generator["Runner"]:
+def open_runner(store: Store, settings: Settings) -> Generator["Runner"]:
     """It holds the store's lock and its workers until it is left."""
-    store = Store(settings.out)
     with store.locked(say), backend(settings) as run_jobs:
+        upgrade_store(store)
         yield Runner(store, settings, run_jobs)
 
 
 class Runner:
     def __init__(self, store: Store, settings: Settings, run_jobs: RunJobs) -> None:
-        self._store, self._settings, self._run_jobs = store, settings, run_jobs
-        self._outbox = Outbox(store.scratch)
-        self._ledger = Ledger(store)
+        self.store, self._settings, self._run_jobs = store, settings, run_jobs
+        self.outcome = Outcome()
 
     def run(
         self,
-        collections: list[Collection],
-        columns: list[Column],
+        model_sets: list[ModelSet],
+        columns: list[Request],
         plugins: list[UserFile],
         on_results: OnResults | None = None,
         subfolder: str = "",
     ) -> Outcome:
-        """Result files go to a folder for each collection, under `subfolder` of the output folder."""
-        outcome = Outcome(measures=[column.name for column in columns])
-        for collection in collections:
-            check_compatible([*collection.files, *plugins])
-            collection.prepare(self._ledger, columns)
-        self._announce(collections, columns)
-        for collection in collections:
-            results = self._run_one(
-                collection, columns, plugins, (Path(subfolder) / collection.name).as_posix(), outcome
-            )
-            outcome.results.append(results)
-            outcome.failures += _failures(results, outcome.measures)
+        """Result files go to a folder for each model set, under `subfolder` of the output folder."""
+        self.outcome = Outcome(measures=[column.name for column in columns])
+        planners = [Planner(model_set, self.store, self._settings, plugins) for model_set in model_sets]
+        folders = [open_folder(self.store, model_set, plugins, subfolder) for model_set in model_sets]
+        columns = self._revised(planners, columns)
+        for planner, folder, unfinished in zip(planners, folders, self._unfinished(planners, columns), strict=True):
+            models = self._train(planner, unfinished)
+            peers = self._predict(planner, models, columns)
+            self._measure(planner, models, peers.keyed(columns), peers, folder)
+            results = export(self.store, folder, say)
+
+            self.store.clear_scratch()
+            self.outcome.results.append(results)
+            self.outcome.failures += _failures(results, self.outcome.measures)
             if on_results:
-                on_results(results, outcome.measures)
-        return outcome
+                on_results(results, self.outcome.measures)
+        return self.outcome
 
-    def _announce(self, collections: list[Collection], columns: list[Column]) -> None:
-        if self._settings.scheduler:  # this machine's pace says nothing of a cluster's
-            return
-        forecasts = [forecast_of(collection, self._ledger, columns, self._settings) for collection in collections]
-        if sum(sum(forecast.seconds.values()) for forecast in forecasts) > LONG_SECONDS:
-            say(" ".join(advice(forecasts, self._settings.budget)))
+    def _revised(self, planners: list[Planner], columns: list[Request]) -> list[Request]:
+        """Compute one stored value of each plugin again in each set. If it differs, none of its values holds."""
+        columns, changed = [at_current_revision(self.store, column) for column in columns], set()
 
-    def _jobs_for(self, collection: Collection) -> JobMaker:
-        return JobMaker(collection, self._ledger, self._settings, self._outbox)
+        def compare(step: Step, again: Record) -> None:
+            assert isinstance(again, Value)
+            if not is_repeated(self.store.history(step.model.id).values[again.weights, again.key, again.given], again):
+                changed.add(again.measure)
 
-    def _run_one(
-        self, collection: Collection, columns: list[Column], plugins: list[UserFile], name: str, outcome: Outcome
-    ) -> Results:
-        ledger = self._ledger
-        outcome.made += collection.register(ledger)
-        model_set = find_set(self._store, name, collection.origin, collection.entries)
-        if model_set.name != name:
-            say(f"{self._store.out / name} holds other results, so these go to {self._store.out / model_set.name}")
-        ledger.recover(model_set)
-        if self._store.may_hold_format_1:
-            records = [ledger.record(entry.id) for entry in collection.entries]
-            model_set.columns[:0] = unlisted_columns(records, model_set.columns)
-        ledger.note_reads(collection.entries, columns)
-        collection.meet_company(ledger)
-        # Saved before the work too, so that whatever a killed run finishes shows in the next run's tables.
-        model_set.set_entries(collection.entries, collection.manifest | {"versions": versions()})
-        model_set.add_columns(ledger.described(columns, collection.entries))
-        model_set.save(self._store)
+        plans = []
+        plugins = list({column.measure: column for column in columns if not column.function.built_in}.values())
+        for planner in planners if plugins else ():
+            peers = Peers(planner.model_set.models, self.store)
+            has_outputs = all(map(self.store.has_outputs, peers.outputs.values()))
+            for column in peers.keyed([one for one in plugins if has_outputs or UNLABELLED not in one.needs]):
+                candidates = models_to_check(self.store, planner.model_set.models, column)
+                if model := next((model for model in candidates if not planner.needs_training(model)), None):
+                    plans.append(planner.evaluation(model, [], [column], peers))
+        self._work("checking the stored values of plugins", plans, compare)
+        for name in sorted(changed):
+            say(f"{name} no longer gives its stored values, so they are computed again")
+        return [at_new_revision(self.store, column) if column.measure in changed else column for column in columns]
 
-        unfinished = [entry for entry in collection.entries if ledger.missing(entry, columns)]
-        if unfinished and any(UNLABELLED in column.measure.needs for column in columns):
-            ready = self._train_and_predict(collection, columns, outcome)
-            model_set.add_columns(ledger.described(columns, collection.entries))
-            model_set.save(self._store)
-        else:
-            ready = self._train(collection, unfinished, outcome)
-        pending = [(entry, missing) for entry in ready if (missing := ledger.missing(entry, columns))]
-        outcome.computed += self._examine(collection, pending, plugins)
-        self._outbox.clear()
-        model_set.add_columns(ledger.described(columns, collection.entries))
-        return ledger.publish(model_set, say)
+    def _unfinished(self, planners: list[Planner], columns: list[Request]) -> list[list[ModelInfo]]:
+        """The models of each set that have work to do. Before any starts, they are checked and their time is told."""
+        unfinished, estimates = [], []
+        for planner in planners:
+            models = planner.model_set.models
+            missing = planner.missing(Peers(models, self.store).keyed(columns))
+            planner.model_set.check([model for model, _, _ in missing])
+            if not self._settings.scheduler:  # this machine's speed says nothing of a cluster's
+                estimates.append(planner.estimate(missing))
+            if missing and any(UNLABELLED in column.needs for column in columns):  # one may change the others' peers
+                unfinished.append([model for model in models if not self.store.has_diverged(model)])
+            else:
+                unfinished.append([model for model, _, _ in missing])
+        if sum(estimate.seconds.total() for estimate in estimates) > _SECONDS_WORTH_ANNOUNCING:
+            say(" ".join(advice(estimates, self._settings.budget)))
+        return unfinished
 
-    def _train_and_predict(self, collection: Collection, columns: list[Column], outcome: Outcome) -> list[Entry]:
-        """A new model changes the others' company, so all answer on the unlabelled inputs before any is measured."""
-        ledger = self._ledger
-        ledger.forget_lost_outputs(collection.entries)
-        ready = self._train(collection, [e for e in collection.entries if not ledger.has_diverged(e)], outcome)
-
-        def lacks_outputs(entry: Entry) -> bool:
-            return UNLABELLED in ledger.missing(entry, columns).parts
-
-        pending = [(entry, Missing([UNLABELLED], [])) for entry in ready if lacks_outputs(entry)]
-        self._examine(collection, pending, [], "predicting")
-        collection.meet_company(ledger)
-        answered = {entry.id for entry in ready if not lacks_outputs(entry)}
-        return [entry for entry in collection.entries if entry.id in answered]
-
-    def _train(self, collection: Collection, entries: list[Entry], outcome: Outcome) -> list[Entry]:
-        """Make those of the models that cannot be loaded, and return all that now can."""
-        ledger, jobs = self._ledger, self._jobs_for(collection)
-        wanted = {entry.id: entry for entry in entries if collection.needs_training(entry, ledger)}
-        before = {model: ledger.record(model).weights for model in wanted}
+    def _train(self, planner: Planner, models: list[ModelInfo]) -> list[ModelInfo]:
+        """Train those of the models that cannot be loaded, and return all that now can."""
+        model_set, history = planner.model_set, self.store.history
+        self.outcome.made += sum(model_set.register(model) for model in models)
+        before = {model.id: history(model.id).weights for model in models if planner.needs_training(model)}
         failed: dict[str, str] = {}
 
-        def keep(made: list[Entry], advance: Advance, step: int, fact: Any) -> None:
-            if (entry := made[step]).id not in wanted:
-                return
-            if isinstance(fact, Lost):
-                failed[entry.id] = fact.reason
-                ledger.record(entry.id).add("model", {"status": "error", "reason": fact.reason})
-            else:
-                content = fact.pop("content")
-                self._store.save_model(entry.id, content)
-                collection.describe_model(entry, ledger)
-                ledger.record(entry.id).add(
-                    "model", {"status": "ok", "reason": "", "weights": content_hash(content)} | fact
-                )
-            advance(collection.training_seconds(entry))
+        def keep(step: Step, record: Record) -> None:
+            if step.model.id in before:  # its group may hold models that are stored already
+                self.store.put(step.model.id, record)
+                if record.status != "ok":
+                    failed[step.model.id] = record.reason
 
-        if wanted:
-            trainings = collection.trainings(list(wanted.values()), jobs.device, self._outbox)
-            work = sum(map(collection.training_seconds, wanted.values()))
-            with progress_bar(f"{collection.name}: training", len(wanted), work) as advance:
-                self._run_jobs((jobs.training(one), partial(keep, one.entries, advance)) for one in trainings)
-        outcome.made += len(wanted)
+        groups = [group for group in model_set.trained_together() if any(model.id in before for model in group)]
+        self._work(f"{model_set.name}: training", [planner.training(group) for group in groups], keep)
+        self.outcome.made += len(before)
         if lost := [reason for model, reason in failed.items() if before[model]]:
-            outcome.failures.append(
-                f"{collection.name}: {counted(len(lost), 'model')} could not be made again: {lost[0]}"
-            )
-        if changed := [model for model, weights in before.items() if weights not in ("", ledger.record(model).weights)]:
+            again = f"{counted(len(lost), 'model')} could not be trained again"
+            self.outcome.failures.append(f"{model_set.name}: {again}: {lost[0]}")
+        if changed := [model for model, weights in before.items() if weights not in ("", history(model).weights)]:
             say(
-                f"{collection.name}: {counted(len(changed), 'model')} had no file, and got other weights when "
+                f"{model_set.name}: {counted(len(changed), 'model')} had no file, and got other weights when "
                 f"trained again on this machine. The values of the old weights are in the folder '{EARLIER}'."
             )
-        return [entry for entry in entries if entry.id not in failed and ledger.record(entry.id).weights]
+        return [model for model in models if model.id not in failed and history(model.id).weights]
 
-    def _examine(
-        self,
-        collection: Collection,
-        pending: list[tuple[Entry, Missing]],
-        plugins: list[UserFile],
-        activity: str = "measuring",
-    ) -> int:
-        computed: list[Column] = []
-        ledger, jobs = self._ledger, self._jobs_for(collection)
-        costs = {entry.id: step_seconds(collection, entry, missing) for entry, missing in pending}
-        company = Company(collection.entries, ledger.record, collection.task_of)
+    def _predict(self, planner: Planner, models: list[ModelInfo], columns: list[Request]) -> Peers:
+        """Every model answers on the unlabelled rows before any is compared with the others."""
+        if models and any(UNLABELLED in column.needs for column in columns):
+            for model in planner.model_set.models:
+                record = self.store.errors(model, UNLABELLED)
+                if record and record.outputs and not self.store.has_outputs(record.outputs):
+                    self.store.put(
+                        model.id, replace(record, status="error", reason="its outputs are lost", outputs=None)
+                    )
+            plans = [
+                planner.evaluation(model, [UNLABELLED], [], None) for model in models if self._lacks_outputs(model)
+            ]
+            self._work(f"{planner.model_set.name}: predicting", plans, self._put)
+        return Peers(planner.model_set.models, self.store)
 
-        def keep(entry: Entry, missing: Missing, advance: Advance, step: int, fact: Any) -> None:
-            if fact is not None and step < len(missing.parts):
-                errors: Any = {"status": "error", "reason": fact.reason} if isinstance(fact, Lost) else fact
-                if "content" in errors:
-                    errors["outputs"] = self._store.save_outputs(errors.pop("content"))
-                ledger.add_errors(entry, missing.parts[step], errors)
-            elif fact is not None:
-                value = Result.without_value(Cause.ERROR, fact.reason).row() if isinstance(fact, Lost) else fact
-                computed.append(column := missing.columns[step - len(missing.parts)])
-                ledger.add_value(entry, column, value)
-            following = missing.name_of(step + 1)
-            advance(costs[entry.id][step], finished=not following, now=following)
+    def _lacks_outputs(self, model: ModelInfo) -> bool:
+        return UNLABELLED in model.rows and any(self.store.missing(model, [UNLABELLED], []))
 
-        if pending:
-            work = sum(map(sum, costs.values()))
-            with progress_bar(f"{collection.name}: {activity}", len(pending), work) as advance:
-                self._run_jobs(
-                    (jobs.examination(entry, missing, company, plugins), partial(keep, entry, missing, advance))
-                    for entry, missing in pending
-                )
-        return len(computed)
+    def _measure(
+        self, planner: Planner, models: list[ModelInfo], columns: list[Request], peers: Peers, folder: Folder
+    ) -> None:
+        # Saved before the work, so that whatever a killed run finishes shows in the next run's tables.
+        folder.set_models(planner.model_set.models, planner.model_set.manifest | {"versions": versions()})
+        for column in columns:
+            folder.add_column(column)
+        self.store.save(folder)
+        reads = {column.key: column.reads for column in columns}
 
-    def probe(
-        self, collection: Collection, entries: list[Entry], probe: Probe, key: str, outcome: Outcome
-    ) -> list[Any]:
+        def keep(step: Step, record: Record) -> None:
+            if isinstance(record, Value):
+                self.outcome.computed += 1
+                if (record.reads or {}).keys() - reads[record.key].keys():
+                    reads[record.key].update(record.reads or {})
+                    self.store.save(folder)
+            self._put(step, record)
+
+        ready = {model.id for model in models}
+        missing = [lack for lack in planner.missing(columns) if lack[0].id in ready and UNLABELLED not in lack[1]]
+        self._work(f"{planner.model_set.name}: measuring", [planner.evaluation(*lack, peers) for lack in missing], keep)
+
+    def probe(self, model_set: ModelSet, models: list[ModelInfo], probe: Probe, key: str) -> list[Any]:
         """What `probe` answers for each model, from the store where `key` finds it; None where it fails."""
-        ledger, jobs = self._ledger, self._jobs_for(collection)
 
-        def stored(entry: Entry) -> Any:
-            record = ledger.record(entry.id)
-            return record.answers.get((record.weights, key, entry.rows["test"]))
+        def answer_of(model: ModelInfo) -> Any:
+            history = self.store.history(model.id)
+            record = history.answers.get((history.weights, key, model.rows["test"]))
+            return record and record.answer
 
-        def keep(entry: Entry, advance: Advance, step: int, fact: Any) -> None:
-            if isinstance(fact, Lost):
-                outcome.failures.append(f"{collection.name}: a probe of {entry.label} failed: {fact.reason}")
-            else:
-                record = ledger.record(entry.id)
-                record.add("probe", {"weights": record.weights, "key": key, "rows": entry.rows["test"]} | fact)
-            advance()
+        def keep(step: Step, record: Record) -> None:
+            self._put(step, record)
+            if record.status != "ok":
+                self.outcome.failures.append(f"{model_set.name}: a probe of {step.model.label} failed: {record.reason}")
 
-        if pending := self._train(collection, [entry for entry in entries if stored(entry) is None], outcome):
-            with progress_bar(f"{collection.name}: probing", len(pending)) as advance:
-                self._run_jobs((jobs.probing(entry, probe), partial(keep, entry, advance)) for entry in pending)
-        self._outbox.clear()
-        return list(map(stored, entries))
+        self.outcome, planner = Outcome(), Planner(model_set, self.store, self._settings, [])
+        ready = self._train(planner, [model for model in models if answer_of(model) is None])
+        self._work(f"{model_set.name}: probing", [planner.probing(model, probe, key) for model in ready], keep)
+        self.store.clear_scratch()
+        return list(map(answer_of, models))
+
+    def _put(self, step: Step, record: Record) -> None:
+        self.store.put(step.model.id, record)
+
+    def _work(self, title: str, plans: list[Plan], keep: Callable[[Step, Record], None]) -> None:
+        """Run the jobs, and `keep` the record of each step as it arrives."""
+        if not plans:
+            return
+        steps, lock = [step for plan in plans for step in plan.steps], threading.Lock()
+        models, seconds = {step.model.id for step in steps}, sum(step.seconds for step in steps)
+        with progress_bar(title, len(models), seconds) as advance:
+
+            def deliver(own: list[Step], place: int, outcome: Record | Failure) -> None:
+                step, following = own[place], own[place + 1 : place + 2]
+                with lock:
+                    keep(
+                        step, replace(step.planned, reason=outcome.reason) if isinstance(outcome, Failure) else outcome
+                    )
+                    advance(step.seconds, following[0].name if following and following[0].model is step.model else None)
+
+            self._run_jobs((plan.build(), partial(deliver, plan.steps)) for plan in plans)
+
+
+def open_folder(store: Store, model_set: ModelSet, plugins: list[UserFile], subfolder: str = "") -> Folder:
+    """The set's folder, with all that its result files hold taken into the store."""
+    check_compatible([*model_set.files, *plugins])
+    name = (Path(subfolder) / model_set.name).as_posix()
+    folder = find_folder(store, name, model_set.origin, model_set.models)
+    if folder.name != name:
+        say(f"{store.out / name} holds other results, so these go to {store.out / folder.name}")
+    recover(store, folder, model_set.models)
+    return folder
 
 
 def _failures(results: Results, measures: list[str]) -> list[str]:
     details = results.details[results.details["measure"].isin(measures)]
-    lines = []
-    for frame in (results.models.assign(measure="the model"), details):
-        for name, rows in frame[frame["status"] == "error"].groupby("measure", sort=False):
-            lines.append(
-                f"{results.name}: {name} failed for {len(rows)} of {len(results.models)}: {rows['reason'].iloc[0]}"
-            )
-    return lines
+    return [
+        f"{results.name}: {name} failed for {len(rows)} of {len(results.models)}: {rows['reason'].iloc[0]}"
+        for frame in (results.models.assign(measure="the model"), details)
+        for name, rows in frame[frame["status"] == "error"].groupby("measure", sort=False)
+    ]

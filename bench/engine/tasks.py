@@ -1,18 +1,22 @@
-"""What workers do. A task takes the number of its first step and its parcels, and gives an outcome for each step."""
+"""What workers do. A task takes the number of its first step and its input files, and yields a record a step."""
 
+import json
+import pickle
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 import torch
 
 from ...measures.errors_on_rows import count_errors
-from ...measures.examiner import Examiner
+from ...measures.evaluator import Evaluator
 from ...measures.guard import isolated, spoils_process
 from ...measures.outputs_on_rows import outputs_on
 from ...measures.registry import Measure
@@ -21,18 +25,20 @@ from ...measures.views.extras import Extras, Outputs
 from ...measures.views.model import Context, Model
 from ...reports.result_files import mistakes_text
 from ...zoo.blueprint import Trained
+from ...zoo.data.rows import Rows
 from ...zoo.models import SeedGroup
 from ...zoo.support.errors import InputError, describe
 from ...zoo.support.reads import named_from, watching_reads
 from ...zoo.support.reasons import Cause
-from ..cache.company import outputs_bytes, outputs_in
-from ..cache.entries import UNLABELLED
-from ..cache.store import Fact
-from .isolation import SpoiledProcess
-from .parcels import Parcels, unpack
+from ..model_sets.model_set import Loader
+from ..store.folders import UNLABELLED
+from ..store.records import Answer, Errors, Record, Training, Value
+from ..store.store import content_hash
+from .workers import SpoiledProcess
 
-Loader = Callable[[Parcels], Trained]
-Probe = Callable[[Trained, Parcels, Context], Any]
+Inputs = Mapping[str, Path]
+Probe = Callable[[Trained, Rows, Rows, Context], Any]
+"""A study's own function of a model. Unlike a measure, it gets the test rows after the training rows."""
 
 # A plugin may keep what it read for one model and use it for the next, so its reads add up over the process's life.
 _read_by_plugin: dict[Path, dict[Path, str]] = {}
@@ -44,104 +50,122 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
 
 
-def _provenance(device: str | None) -> Fact:
-    name = "cpu" if device in (None, "cpu") else torch.cuda.get_device_name()
+def _provenance(device: str | None) -> dict[str, Any]:
+    name = "cpu" if device in (None, "cpu") else torch.cuda.get_device_name(device)
     return {"device": name, "threads": torch.get_num_threads(), "versions": versions()}
 
 
-def train_group(group: SeedGroup, device: str, first_step: int, parcels: Parcels) -> Iterator[Fact]:
+def _unpickled(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+def _loaded(loader: Loader, inputs: Inputs) -> Trained:
+    return loader.load(_unpickled(inputs["train"]) if loader.fits_again else inputs)
+
+
+def train_group(group: SeedGroup, device: str, first_step: int, inputs: Inputs) -> Iterator[Training]:
     """A step a model. The same seeds give the same models, so those before `first_step` are trained and dropped."""
-    if "pretrained" in parcels:
-        procedure = replace(group.configuration.procedure, pretrained=parcels["pretrained"])
-        group = replace(group, configuration=replace(group.configuration, procedure=procedure))
-    for step, made in enumerate(group.make(unpack(parcels["train"]), device)):
+    procedure = replace(group.configuration.procedure, pretrained=inputs.get("pretrained"))
+    group = replace(group, configuration=replace(group.configuration, procedure=procedure))
+    for step, made in enumerate(group.make(_unpickled(inputs["train"]), device)):
         if step >= first_step:
-            yield vars(made) | _provenance(device)
+            yield Training(status="ok", weights=content_hash(made.content), **vars(made), **_provenance(device))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Examination:
-    """Load a model once, count its errors on some parts of the data, and then compute some measures.
+class Evaluation:
+    """Load a model once, count its errors on some parts of the data, and then compute some values.
 
     Held-out rows are read for their own step and let go, so no measure's view has a way to them.
 
     Attributes:
-        parts: the name of each part's parcel. The part `train` has none if the sample holds all its rows.
-        company: for `siblings` and `peers`, their places in the parcel `company`.
+        errors, values: the records to fill in. The part `train` has no input file if the sample holds all its rows.
+        others: for `siblings` and `peers`, their places in the input `peers`.
     """
 
-    load: Loader
+    loader: Loader
     context: Context
-    parts: list[str]
-    work: list[tuple[Measure, dict[str, Any]]]
-    company: dict[str, list[int]]
+    errors: list[tuple[str, Errors]]
+    values: list[tuple[Measure, dict[str, Any], Value]]
+    others: dict[str, list[int]]
 
-    def __call__(self, first_step: int, parcels: Parcels) -> Iterator[Fact | None]:
+    def __call__(self, first_step: int, inputs: Inputs) -> Iterator[Record]:
         """The model is loaded before the first step, so that a model that cannot load fails them all."""
         start = time.perf_counter()
         with isolated(0, "load"):
-            trained = self.load(parcels)
-        loading = {"fit_seconds": time.perf_counter() - start} if "rows to fit" in parcels else {}
-        plugins = [found for found, _ in self.work if not found.built_in]
-        context = replace(self.context, init=trained.init, extras=self._extras(parcels))
-        examiner = Examiner(trained.model, unpack(parcels["sample"]), context, distrusted=plugins)
-        return self._steps(examiner, first_step, parcels, loading)
+            trained = _loaded(self.loader, inputs)
+        fit_seconds = time.perf_counter() - start if self.loader.fits_again else None
+        plugins = [found for found, _, _ in self.values if not found.built_in]
+        context = replace(self.context, init=trained.init, extras=self._extras(inputs))
+        evaluator = Evaluator(trained.model, _unpickled(inputs["sample"]), context, distrusted=plugins)
+        return self._steps(evaluator, first_step, inputs, fit_seconds)
 
-    def _extras(self, parcels: Parcels) -> Extras:
-        if "outputs" not in parcels:
+    def _extras(self, inputs: Inputs) -> Extras:
+        if "outputs" not in inputs:
             return self.context.extras
-        everyone = cache(partial(unpack, parcels["company"])) if "company" in parcels else list
-        others = {need: partial(_chosen, everyone, places) for need, places in self.company.items() if places}
-        inputs, outputs = partial(unpack, parcels[UNLABELLED]), partial(_stored_outputs, parcels["outputs"])
-        return replace(self.context.extras, inputs=inputs, outputs=outputs, **others)
+        everyone = cache(lambda: _unpickled(inputs["peers"]))
 
-    def _steps(self, examiner: Examiner, first_step: int, parcels: Parcels, loading: Fact) -> Iterator[Fact | None]:
+        def chosen(places: list[int]) -> list[Outputs]:
+            return [everyone()[place] for place in places]
+
+        others = {need: partial(chosen, places) for need, places in self.others.items() if places}
+        unlabelled, outputs = partial(_unpickled, inputs[UNLABELLED]), partial(read_outputs, inputs["outputs"])
+        return replace(self.context.extras, inputs=unlabelled, outputs=outputs, **others)
+
+    def _steps(self, evaluator: Evaluator, first: int, inputs: Inputs, fit_seconds: float | None) -> Iterator[Record]:
         provenance = _provenance(self.context.device)
-        for step, part in list(enumerate(self.parts))[first_step:]:
-            fact = _on_part(examiner.view, part, parcels.get(part))
-            yield fact | loading | provenance
-            if fact["status"] != "ok":
-                yield from [None] * (len(self.parts) + len(self.work) - step - 1)
+        for part, planned in self.errors[first:]:
+            record = _on_part(evaluator.view, part, inputs.get(part), planned)
+            yield replace(record, fit_seconds=fit_seconds, **provenance)
+            if record.status != "ok":
                 return
-        for found, options in self.work[max(0, first_step - len(self.parts)) :]:
+        for found, arguments, planned in self.values[max(0, first - len(self.errors)) :]:
             with watching_reads() as reads:
-                result = examiner.run(found, options)
-            fact = result.row() | provenance
+                result = evaluator.run(found, arguments)
             if not found.built_in:
                 _read_by_plugin[found.file] = reads | _read_by_plugin.get(found.file, {})
-                fact["reads"] = named_from(found.file.parent, _read_by_plugin[found.file])
-            yield fact
+                planned = replace(planned, reads=named_from(found.file.parent, _read_by_plugin[found.file]))
+            yield replace(planned, **result.row(), **provenance)
             if result.reason and result.reason.cause is Cause.SPOILED_PROCESS:
                 raise SpoiledProcess
 
 
-def _chosen(everyone: Callable[[], list[Outputs]], places: list[int]) -> list[Outputs]:
-    return [everyone()[place] for place in places]
-
-
-def _stored_outputs(path: Path) -> Outputs:
-    return outputs_in(path.read_bytes())
-
-
-def _on_part(view: Model, part: str, rows: Path | None) -> Fact:
+def _on_part(view: Model, part: str, rows: Path | None, planned: Errors) -> Errors:
     """The model's errors on the rows, or its outputs if they are unlabelled."""
     try:
         with isolated(0, "errors"):
             if rows and part == UNLABELLED:
-                return {"status": "ok", "reason": "", "content": outputs_bytes(outputs_on(view, unpack(rows)))}
-            wrong, loss = count_errors(view, rows and unpack(rows))
-        fact = {"status": "ok", "reason": "", "error": int(wrong.sum()) / len(wrong), "loss": loss, "size": len(wrong)}
-        return fact | {"mistakes": mistakes_text(wrong)} if part == "validation" else fact
+                content = _outputs_bytes(outputs_on(view, _unpickled(rows)))
+                return replace(planned, status="ok", outputs=content_hash(content), content=content)
+            wrong, loss = count_errors(view, rows and _unpickled(rows))
     except (Undefined, NotApplicable, InputError) as reason:
-        return {"status": "diverged" if isinstance(reason, NotFinite) else "error", "reason": str(reason)}
+        return replace(planned, status="diverged" if isinstance(reason, NotFinite) else "error", reason=str(reason))
     except Exception as error:
         if spoils_process(error):
             raise
-        return {"status": "error", "reason": f"on the {part} rows: {describe(error)}"}
+        return replace(planned, reason=f"on the {part} rows: {describe(error)}")
+    error, mistakes = int(wrong.sum()) / len(wrong), mistakes_text(wrong) if part == "validation" else None
+    return replace(planned, status="ok", error=error, loss=loss, size=len(wrong), mistakes=mistakes)
 
 
-def probe_model(load: Loader, probe: Probe, context: Context, first_step: int, parcels: Parcels) -> Iterator[Fact]:
-    """One step: a study's own function of a model, which unlike a measure may see held-out rows."""
+def _outputs_bytes(outputs: Outputs) -> bytes:
+    """The predictions are stored only if they are not the likeliest classes."""
+    arrays = outputs._asdict() | {"labels": np.frombuffer(json.dumps(outputs.labels).encode(), np.uint8)}
+    if np.array_equal(outputs.predictions, outputs.probabilities.argmax(1)):
+        del arrays["predictions"]
+    return safetensors.numpy.save(arrays)
+
+
+def read_outputs(path: Path) -> Outputs:
+    arrays = safetensors.numpy.load(path.read_bytes())
+    predictions = arrays["predictions"] if "predictions" in arrays else arrays["probabilities"].argmax(1)
+    return Outputs(json.loads(arrays["labels"].tobytes()), arrays["probabilities"], arrays["margins"], predictions)
+
+
+def run_probe(
+    loader: Loader, probe: Probe, context: Context, planned: Answer, _: int, inputs: Inputs
+) -> Iterator[Answer]:
     with isolated(context.seed, "probe"):
-        answer = probe(load(parcels), parcels, context)
-    yield {"answer": answer} | _provenance(context.device)
+        answer = probe(_loaded(loader, inputs), _unpickled(inputs["train"]), _unpickled(inputs["test"]), context)
+    yield replace(planned, status="ok", answer=answer, **_provenance(context.device))

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from ...zoo.support.allocator import keep_freed_memory
 from ...zoo.support.errors import InputError, describe
-from .isolation import SpoiledProcess
+from .workers import SpoiledProcess
 
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue) -> None:
@@ -41,7 +41,7 @@ def serve() -> None:
             os._exit(0)
 
     while True:
-        search_path, files, task, parcels, first_step = inbox.get()
+        search_path, files, task, inputs, first_step = inbox.get()
         sys.path += [entry for entry in search_path if entry not in sys.path]
         try:
             for file in pickle.loads(files):
@@ -50,16 +50,17 @@ def serve() -> None:
             if not gc.isenabled():
                 gc.freeze()
                 gc.enable()
-            steps = task(first_step, parcels)
+            steps = task(first_step, inputs)
             reply("ready")
             for outcome in steps:
                 reply("step", outcome)
         except SpoiledProcess:
             reply("spoiled")
-        except InputError as error:
-            reply("refused", str(error))
         except Exception as error:
-            reply("failed", describe(error))
+            from ...measures.guard import spoils_process
+
+            reason = str(error) if isinstance(error, InputError) else describe(error)
+            reply("failed and spoiled" if spoils_process(error) else "failed", reason)
         else:
             reply("done")
 

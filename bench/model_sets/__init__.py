@@ -1,1 +1,1 @@
-"""The sets of models that the runner works on: zoos, and users' checkpoints."""
+"""The sets of models that a run works on: zoos, and users' checkpoints. They know nothing of the engine."""

@@ -20,10 +20,10 @@ from ...zoo.networks.packing import Packing
 from ...zoo.seeding import seeded_globals
 from ...zoo.support.errors import InputError
 from ...zoo.support.fingerprints import digest, fingerprint
-from ..cache.entries import UNLABELLED
-from ..engine.progress import say
+from ...zoo.support.names import listing
+from ..messages import say
 from ..settings import Settings
-from .text_folders import output_numbers
+from ..store.folders import UNLABELLED
 
 _ROWS_THAT_IDENTIFY = 2048
 
@@ -32,17 +32,22 @@ class CheckpointData:
     """
     Attributes:
         parts: the rows that errors are counted on. A gap needs every training row; without one, the sample will do.
+        class_names: the label that each output stands for, if the user or the models say so.
     """
 
-    def __init__(self, spec: DataSpec, settings: Settings, output_names: list[str] | None = None) -> None:
+    def __init__(self, spec: DataSpec, settings: Settings, orders: list[list[str]]) -> None:
+        """`orders` holds each order in which the classes are said to be the outputs."""
         data = _encoded(open_data(spec, for_training=False), spec)
         if isinstance(data.train, ImageFiles) and spec.normalize == "auto":
             raise InputError(
                 "say how the networks were given these images: `--normalize none` for pixels from 0 to 1, `imagenet` "
                 "for ImageNet's means and deviations, or `bytes` for 0 to 255. For any other way, write a data function"
             )
-        if output_names:
-            data = _with_output_numbers(data, output_names)
+        self.class_names = orders[0] if orders else None
+        self._folders = data.train.dataset.classes if isinstance(data.train, ImageFiles) else None
+        if orders:
+            parts = {part: rows for part in ("train", "test") if (rows := getattr(data, part)) is not None}
+            data = replace(data, **{part: self._numbered(rows, orders, part) for part, rows in parts.items()})
         for note in data.notes:
             say(note)
         self.spec, self.files = spec, data.files
@@ -60,7 +65,33 @@ class CheckpointData:
             kind = Sentences if isinstance(data.unlabelled, Sentences) else Rows
             self.parts[UNLABELLED] = kind(inputs, np.zeros(len(inputs), int))
         self.overlap = 0
+        self._check_unlabelled_rows()
         self.packing = Packing.of_text(self.sample.x.shape[1] // 2) if isinstance(data.train, Sentences) else None
+
+    def _numbered(self, rows: Any, orders: list[list[str]], part: str) -> Rows:
+        """Labels as the outputs that have their names. Whole numbers that name no output are the outputs' numbers."""
+        if not isinstance(rows, Rows):
+            raise InputError("a loader's labels are used as they are, so `--classes` does not apply")
+        labels, names = np.array(self._folders)[rows.labels] if self._folders else rows.labels, np.array(orders[0])
+        if len(set(orders[0])) < len(names):
+            raise InputError(f"the classes {listing(orders[0], 12)} hold a name twice")
+        if labels.dtype.kind == "i" and not any(name.isdigit() for name in names):
+            if len(orders) > 1:
+                raise InputError(f"the models order their classes differently, {orders[:2]}: write the labels as names")
+            return rows
+        order, spelt = names.argsort(), matched_labels(labels.astype(str), names, part, "the model")
+        numbers = order[np.searchsorted(names, spelt, sorter=order)]
+        return Sentences(rows.x, numbers) if isinstance(rows, Sentences) else Relabelled(rows, numbers)
+
+    @property
+    def classes(self) -> int:
+        names = self.sample.names
+        return len(self.class_names or ()) or (int(names[-1]) + 1 if names[0] == 0 else len(names))
+
+    def class_order(self, network: Network) -> str:
+        names = self.class_names or self._folders
+        labels = [names[label] if names and label < len(names) else str(label) for label in network.labels.tolist()]
+        return f"The outputs are taken to be these classes, in this order: {listing(labels, 30)}"
 
     @cached_property
     def identity(self) -> str:
@@ -69,10 +100,10 @@ class CheckpointData:
         if type(train) is not DatasetRows:
             return _identity_of(train)
         spread = np.linspace(0, len(train) - 1, _ROWS_THAT_IDENTIFY).astype(int)
-        return digest(len(train), train.digest(spread), [fingerprint(self.files[0].path, with_gapbench=False)])
+        return digest(len(train), train.digest(spread), [fingerprint(self.files[0].path)])
 
     @cached_property
-    def sample_identity(self) -> str:
+    def sample_id(self) -> str:
         """Of the rows that the measures read, where `identity` does not cover them all."""
         return Rows(self.sample.x, self.sample.y).identity if type(self._train) is DatasetRows else ""
 
@@ -86,14 +117,18 @@ class CheckpointData:
             return None
         return len(test) if isinstance(test, Rows) else sum(len(y) for _, y in batches_of(test))
 
-    def check_unlabelled_rows(self) -> None:
+    def _check_unlabelled_rows(self) -> None:
         if rows := self.parts.get(UNLABELLED):
             training = type(rows)(self.sample.x, self.sample.y)
             refuse_other_shape(training, rows, UNLABELLED)
             refuse_non_finite_rows(rows, UNLABELLED)
             # The sample will do where nothing else needs every row of a Dataset or a loader.
             is_costly = self.sample_is_whole and (is_stream(self._train) or isinstance(self._train, DatasetRows))
-            refuse_seen_rows(*row_hashes(training if is_costly else self._train, rows), size=self.sample.size)
+            seen, unlabelled = row_hashes(training if is_costly else self._train, rows)
+            refuse_seen_rows(seen, unlabelled, size=self.sample.size)
+            if (test := self.parts.get("test")) is not None:
+                seen, unlabelled = row_hashes(test, rows)
+                refuse_seen_rows(seen, unlabelled, "test")
 
     def check_test_rows(self, network: Network) -> None:
         """Of a loader that is too large for memory, only the overlap is checked before its rows are used."""
@@ -114,23 +149,25 @@ class CheckpointData:
 
 
 def _encoded(data: Data, spec: DataSpec) -> Data:
-    """A table's cells as vectors, in the way that a zoo would encode them."""
+    """A table's numbers as vectors. How another program encoded words and empty cells cannot be known."""
     if not isinstance(table := data.train, TableRows):
         return data
+    parts = {part: rows for part in ("train", "test", UNLABELLED) if (rows := getattr(data, part))}
+    has_gaps = np.any([np.isnan(rows.x).any(0) for rows in parts.values()], 0)
+    if unclear := [
+        name for name, words, gaps in zip(table.columns, table.words, has_gaps, strict=True) if words or gaps
+    ]:
+        raise InputError(
+            f"there are words or empty cells in {listing(unclear, 6)}, and programs encode those in many ways. Save "
+            "the numbers that the networks were given, as a table or an npz file, or name columns to `--ignore`"
+        )
     if spec.normalize not in ("standard", "none"):
         raise InputError(
             "say how the networks were given this table's numbers: `--normalize standard` for each column with the "
             "training rows' mean 0 and deviation 1, or `--normalize none` for the numbers as they stand"
         )
     encoding = Encoding(table, np.arange(len(table)), standardise=spec.normalize == "standard")
-    parts = {part: getattr(data, part) for part in ("train", "test", UNLABELLED)}
-    return replace(data, **{part: Encoded(rows, encoding).in_memory_if_small() for part, rows in parts.items() if rows})
-
-
-def _with_output_numbers(data: Data, names: list[str]) -> Data:
-    train = Sentences(data.train.x, output_numbers(data.train.labels, names, "training"))
-    test = None if data.test is None else Sentences(data.test.x, output_numbers(data.test.labels, names, "test"))
-    return replace(data, train=train, test=test)
+    return replace(data, **{part: Encoded(rows, encoding).in_memory_if_small() for part, rows in parts.items()})
 
 
 def _read_once(data: Any) -> Any:

@@ -1,277 +1,186 @@
-"""`bench measure`: a user's own checkpoints as a collection of models."""
+"""A user's own checkpoints as a set of models."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import joblib
 from torch import nn
 
-from ...measures import Network, NotApplicable
+from ...measures import Network, NotApplicable, Undefined
 from ...measures.guard import isolated
-from ...measures.result import Undefined
+from ...measures.views.fit_check import FitCheck
 from ...measures.views.input_checks import check_inputs
 from ...measures.views.model import Context
 from ...zoo.blueprint import Blueprint
+from ...zoo.checkpoints.files import Checkpoint, find_checkpoints, initial_weights, read_hyperparameters
+from ...zoo.checkpoints.saved_weights import SavedModel, SavedWeights
+from ...zoo.checkpoints.text_folders import adapter_of, class_names_in, config_of, saved_tokenizer
 from ...zoo.data.data_spec import DataSpec
-from ...zoo.data.rows import Rows, Sample
+from ...zoo.data.rows import Sample
 from ...zoo.data.tabular import TABLE_SUFFIXES
 from ...zoo.networks.factories import Factory
 from ...zoo.seeding import seeded_globals
 from ...zoo.spec import check_name
-from ...zoo.storage.state_dicts import digest_of, load_weights
+from ...zoo.storage.state_dicts import digest_of
 from ...zoo.support.cells import level_text
 from ...zoo.support.errors import InputError
 from ...zoo.support.fingerprints import digest
-from ..cache.entries import Entry
-from ..cache.keys import columns_for
-from ..cache.ledger import Ledger
-from ..cache.store import Fact
-from ..engine.pace import Pace, pace_of, with_threads
-from ..engine.parcels import Outbox
-from ..engine.progress import say
-from ..engine.runner import Outcome, open_runner
-from ..engine.tasks import Loader
+from ...zoo.support.reads import file_version
+from ..messages import say
 from ..settings import Settings
+from ..store.folders import ModelInfo
+from ..store.records import Training
+from ..store.store import Store
 from .checkpoint_data import CheckpointData
-from .checkpoint_files import Checkpoint, find_checkpoints, read_hyperparameters
-from .collection import Collection
-from .saved_models import FromConfig, FromFactory, SavedModel, WeightFiles
-from .text_folders import config_of, output_names, shared_tokenizer
+from .model_set import Loader, ModelSet
 
 
-def measure_checkpoints(
-    checkpoints: Sequence[Path | str],
-    model: str | None,
-    data: DataSpec | str,
-    settings: Settings | None = None,
-    *,
-    init: Path | str | None = None,
-    hparams: Path | str | None = None,
-    key: str | None = None,
-    name: str = "checkpoints",
-) -> Outcome:
-    """Measure saved networks. With test data, their gaps are computed too.
-
-    Args:
-        checkpoints: files, or folders to search.
-        model: `FILE.py:function`, which returns the untrained module. It is passed those columns of `hparams`
-            that it has parameters for. None will do for folders of Hugging Face text classifiers.
-        data: an npz file, a table, an image folder, a built-in data set or `FILE.py:function`.
-        settings: the measures, and where and how to run.
-        init: the weights before training: one file for all, or a folder with a file of the same name for each.
-        hparams: a CSV file with a column of checkpoint names and a column for each hyperparameter.
-        key: where the weights are in a checkpoint, if several entries fit.
-        name: the folder under `settings.out` that gets the result files.
-    """
-    settings = settings or Settings()
-    columns, plugins = columns_for(settings)
-    collection = open_checkpoints(checkpoints, model, data, settings, init=init, hparams=hparams, key=key, name=name)
-    with open_runner(collection.settings) as runner:
-        return runner.run([collection], columns, plugins)
-
-
-def open_checkpoints(
-    checkpoints: Sequence[Path | str],
-    model: str | None,
-    data: DataSpec | str,
-    settings: Settings,
-    *,
-    init: Path | str | None = None,
-    hparams: Path | str | None = None,
-    key: str | None = None,
-    name: str = "checkpoints",
-) -> "Checkpoints":
-    """Find the files, and check them against the model and the data."""
-    given = [Path(one) for one in ([checkpoints] if isinstance(checkpoints, str | Path) else checkpoints)]
-    initial = Path(init) if init else None
-    store = Path(settings.out) / "store"
-    found = find_checkpoints(given, avoid=[store, initial] if initial else [store])
-    table = read_hyperparameters(Path(hparams), {label: one.path for label, one in found.items()}) if hparams else {}
-    spec = data if isinstance(data, DataSpec) else DataSpec(name=str(data))
-    names = None if model else output_names(config_of(checkpoint) for checkpoint in found.values())
-    if not spec.tokenizer and (not model or spec.text):
-        spec = _with_saved_tokenizer(spec, list(found.values()))
-    factory = Factory.parse(model) if model else None
-    rows = CheckpointData(spec, settings, names)
-    if not model and rows.sample.names.dtype.kind != "i":
-        raise InputError(
-            "the labels are words, but the models do not name their outputs. Write the labels as the outputs' numbers, "
-            "or give `id2label` in config.json"
-        )
-    collection = Checkpoints(check_name(name), given, factory, rows, key)
-    for label, checkpoint in found.items():
-        collection.add(label, checkpoint, _initial_weights(initial, label), table.get(label, {}))
-    collection.close(settings)
-    return collection
-
-
-def _with_saved_tokenizer(spec: DataSpec, checkpoints: list[Checkpoint]) -> DataSpec:
-    if Path(spec.name).suffix.lower() not in TABLE_SUFFIXES:
-        raise InputError("text models need `--data` to be a CSV or TSV file of sentences and labels")
-    if not (tokenizer := shared_tokenizer(checkpoints)):
-        raise InputError(f"no tokenizer was saved with {checkpoints[0].path}: name one with `--tokenizer`")
-    return spec.model_copy(update={"tokenizer": tokenizer})
-
-
-def _initial_weights(init: Path | None, label: str) -> Checkpoint | None:
-    if init is None:
-        return None
-    path = init / label if (init / label).exists() else init
-    found = list(find_checkpoints([path]).values())
-    if len(found) > 1 or (path.is_dir() and found[0].path != path.absolute()):
-        raise InputError(f"no such file: {init / label}")
-    return found[0]
-
-
-class Checkpoints(Collection):
+class Checkpoints(ModelSet):
     """A checkpoint is identified by the weights in it, so that its name and whatever else it holds do not matter.
 
-    Attributes:
-        settings: those that it was closed with, and the number of threads that suits it.
+    Opening the set finds the files, and checks them against the model and the data. `measure_checkpoints` explains
+    the arguments.
     """
 
     def __init__(
-        self, name: str, given: list[Path], factory: Factory | None, data: CheckpointData, key: str | None
+        self,
+        checkpoints: Sequence[Path | str],
+        model: str | None,
+        data: DataSpec | str,
+        store: Store,
+        settings: Settings,
+        *,
+        init: Path | str | None = None,
+        hparams: Path | str | None = None,
+        key: str | None = None,
+        name: str = "checkpoints",
+        classes: Sequence[str | int] | None = None,
+        allow_underfit: bool = False,
     ) -> None:
-        self._name, self._factory, self._data, self._key = name, factory, data, key
-        self.origin, self.files, self.entries = given, (*(factory.files if factory else ()), *data.files), []
-        self._saved: dict[str, SavedModel] = {}
-        self._makings: dict[str, Fact] = {}
+        self._store, self._key, self._features = store, key, settings.features
+        self.origin = [Path(one) for one in ([checkpoints] if isinstance(checkpoints, str | Path) else checkpoints)]
+        found = find_checkpoints(
+            self.origin, avoid=[store.root, Path(init)] if init else [store.root], on_hub=not model
+        )
+        table = read_hyperparameters(Path(hparams), {n: one.path for n, one in found.items()}) if hparams else {}
+        self._factory = Factory.parse(model) if model else None
+        self._data = _open_data(data, list(found.values()), model, classes, settings)
+        self.files = (*(self._factory.files if self._factory else ()), *self._data.files)
         self._templates: dict[str, tuple[Blueprint, nn.Module]] = {}
-        self._digests: dict[tuple[Checkpoint, int], tuple[WeightFiles, str]] = {}
-        self._example: nn.Module | None = None
+        self._fit = FitCheck(is_waived=allow_underfit)
+        self._trainings: dict[str, Training] = {}
+        self._saved_models: dict[str, SavedModel] = {}
+        models: dict[str, ModelInfo] = {}
+        for label, checkpoint in found.items():
+            one = self._open(label, checkpoint, initial_weights(init, label, on_hub=not model), table.get(label, {}))
+            if (first := models.setdefault(one.id, one)) is not one:
+                say(f"{label} has the same weights as {first.label}, so they are one model")
+        if self.example is None:  # if no file fits, the call is wrong
+            raise InputError(next(iter(self._trainings.values())).reason)
+        self._fit.conclude()
+        self._templates.clear()
+        self.models = [replace(one, rows=self._data.identities, sample=self._data.sample_id) for one in models.values()]
+        self.manifest = {"zoo": check_name(name), "kind": "checkpoints", "version": 1, "description": ""}
+        self.manifest |= {"axes": [*self.models[0].hparams], "test_size": self._data.test_size}
+        self.manifest |= {"overlap": self._data.overlap}
 
-    def add(self, label: str, checkpoint: Checkpoint, init: Checkpoint | None, row: dict[str, Any]) -> None:
-        """A file that does not fit is recorded as failed. One with the weights of an earlier file is passed over."""
+    def _open(self, label: str, checkpoint: Checkpoint, init: Checkpoint | None, row: dict[str, Any]) -> ModelInfo:
+        """A file that does not fit is recorded as failed."""
         settings = {"seed" if column.casefold() == "seed" else column: value for column, value in row.items()}
         try:
-            maker, module, code = self._maker(checkpoint, settings)
-            final, weights = self._identify(checkpoint, maker, module)
-            initial, initial_weights = self._identify(init, maker, module) if init else (None, None)
+            blueprint, untrained, code = self._template(checkpoint, settings)
+            final, initial = (one and self._saved(one, checkpoint, blueprint) for one in (checkpoint, init))
+            initial_digest = initial and digest_of(initial.load(list(initial.versions), untrained)[1])
+            assert final
+            module, state = final.load(list(checkpoint.weights), untrained)
         except InputError as fault:
             model = digest(label, str(fault))
-            self._makings[model] = {"status": "error", "reason": str(fault)}
+            self._trainings[model] = Training(reason=str(fault))
         else:
-            model = digest(weights, initial_weights, code, self._data.identity)
-            if model in self._saved:
-                first = next(entry.label for entry in self.entries if entry.id == model)
-                return say(f"{label} has the same weights as {first}, so they are one model")
-            self._saved[model] = SavedModel(maker, final, initial, self._data.packing)
-            self._makings[model] = {"status": "ok", "reason": "", "weights": weights}
+            self._check(module)
+            model = digest(weights := digest_of(state), initial_digest, code, self._data.identity)
+            self._trainings[model] = Training(status="ok", weights=weights)
+            self._saved_models.setdefault(model, SavedModel(final, initial, self._data.packing))
         seed = settings.pop("seed", None)
         hparams = {axis: level_text(value) for axis, value in settings.items()}
         seed = seed if isinstance(seed, int) else None
-        return self.entries.append(Entry(id=model, label=label, seed=seed, hparams=hparams, kind="networks", rows={}))
+        return ModelInfo(id=model, label=label, seed=seed, hparams=hparams, kind="networks", rows={})
 
-    def _maker(
-        self, checkpoint: Checkpoint, settings: dict[str, Any]
-    ) -> tuple[FromFactory | FromConfig, nn.Module | None, Any]:
-        """What makes a checkpoint's module, an untrained one if that is a user's function, and what identifies it."""
+    def _template(self, checkpoint: Checkpoint, settings: dict[str, Any]) -> tuple[Any, nn.Module | None, Any]:
+        """The blueprint of the user's function and an untrained module, if there is one; and what identifies it."""
         if not (factory := self._factory):
-            config = json.dumps(config_of(checkpoint), sort_keys=True)
-            return FromConfig(config), None, config
+            return None, None, adapter_of(checkpoint) or json.dumps(config_of(checkpoint), sort_keys=True)
         arguments = {taken: value for column, value in settings.items() if (taken := factory.parameter_for(column))}
-        blueprint, module = self._template(factory, arguments)
-        code = factory.identity, sorted(blueprint.reads.values()), sorted(arguments.items())
-        return FromFactory(blueprint, self._key), module, code
-
-    def _template(self, factory: Factory, arguments: dict[str, Any]) -> tuple[Blueprint, nn.Module]:
-        """One untrained module for each set of arguments, which tells which entry of a checkpoint fits."""
         if (key := repr(sorted(arguments.items()))) not in self._templates:
-            names, shape = self._data.sample.names, tuple(self._data.sample.x.shape[1:])
-            classes = int(names[-1]) + 1 if names[0] == 0 else len(names)
+            shape, classes = tuple(self._data.sample.x.shape[1:]), self._data.classes
             with seeded_globals("checkpoint"):
                 module, reads = factory.build_and_note_reads(arguments, shape, classes)
             if not isinstance(module, nn.Module):
                 raise InputError(f"{factory.name} returned a {type(module).__name__}, not a torch module")
-            blueprint = Blueprint(
-                factory=factory,
-                arguments=arguments,
-                input_shape=shape,
-                classes=classes,
-                is_network=True,
-                reads=reads,
-            )
-            self._templates[key] = blueprint, module
-        return self._templates[key]
+            sizes = {"input_shape": shape, "classes": classes, "is_network": True}
+            self._templates[key] = Blueprint(factory=factory, arguments=arguments, reads=reads, **sizes), module
+        blueprint, module = self._templates[key]
+        return blueprint, module, (factory.identity, sorted(blueprint.reads.values()), sorted(arguments.items()))
 
-    def _identify(
-        self, checkpoint: Checkpoint, maker: FromFactory | FromConfig, module: nn.Module | None
-    ) -> tuple[WeightFiles, str]:
-        if (key := (checkpoint, id(module))) not in self._digests:
-            files, paths = WeightFiles.of(checkpoint), list(checkpoint.weights)
-            if module is None:
-                module = maker.load(paths, files.name)
-                state = module.state_dict()
-            else:
-                state = maker.read(paths, files.name, module)
-            if self._example is None:
-                load_weights(module, state, files.name)
-                self._example = module
-            self._digests[key] = files, digest_of(state)
-        return self._digests[key]
+    def _saved(self, checkpoint: Checkpoint, final: Checkpoint, blueprint: Blueprint | None) -> SavedWeights:
+        """Initial weights take the architecture of the `final` ones, unless those are only an adapter."""
+        versions = {path: file_version(path) for path in checkpoint.weights if path.is_file()}
+        adapter, described = adapter_of(checkpoint), checkpoint if adapter_of(final) else final
+        config = None if blueprint or adapter else json.dumps(config_of(described))
+        return SavedWeights(str(checkpoint.path), versions, blueprint, config, adapter, self._key)
 
-    def close(self, settings: Settings) -> None:
-        """Check the data against the first model. If no file fits, the call is wrong."""
-        if not self._saved or self._example is None:
-            raise InputError(next(iter(self._makings.values()))["reason"])
-        data = self._data
-        data.check_unlabelled_rows()
+    def _check(self, module: nn.Module) -> None:
+        """The data is checked against the first model, and the models against the data until one fits it."""
+        data, context = self._data, self.context(features=self._features, device="cpu")
+        is_first, self.example = self.example is None, module if self.example is None else self.example
         with isolated(0, "check"), suppress(NotApplicable, Undefined):
-            network = Network(
-                self._example, data.sample, Context(features=settings.features, device="cpu", packing=data.packing)
-            )
-            check_inputs(network, data.sample.x, bytes_are_meant=data.spec.normalize == "bytes")
-            data.check_test_rows(network)
-        self._templates = {}
-        # A lone large model should get every core. This follows the models and not `jobs`, so values do not either.
-        shared_out = 1 if settings.scheduler else max(1, joblib.cpu_count() // len(self.entries))
-        self.settings = replace(settings, threads=settings.threads or shared_out)
-        self.entries = [replace(entry, rows=data.identities, sample=data.sample_identity) for entry in self.entries]
-        self.manifest = {
-            "zoo": self._name,
-            "kind": "checkpoints",
-            "version": 1,
-            "description": "",
-            "axes": list(self.entries[0].hparams),
-            "test_size": data.test_size,
-            "overlap": data.overlap,
-        }
+            network = Network(module, data.sample, context)
+            if is_first:
+                check_inputs(network, data.sample.x, bytes_are_meant=data.spec.normalize == "bytes")
+                data.check_test_rows(network)
+                say(data.class_order(network))
+            self._fit.look_at(network)
 
-    def register(self, ledger: Ledger) -> int:
-        new = [entry.id for entry in self.entries if not ledger.record(entry.id).makings]
-        for model in new:
-            ledger.record(model).add("model", self._makings[model])
-        return len(new)
+    def context(self, **settings: Any) -> Context:
+        return Context(class_names=self._data.class_names, packing=self._data.packing, **settings)
 
-    def pace(self, entry: Entry) -> Pace:
-        return self._pace_of_first
+    def register(self, model: ModelInfo) -> bool:
+        if is_new := not self._store.history(model.id).trainings:
+            self._store.put(model.id, self._trainings[model.id])
+        return is_new
 
-    @cached_property
-    def _pace_of_first(self) -> Pace:
-        context = Context(device=self.settings.timed_device, packing=self._data.packing)
-        module, self._example = self._example, None
-        with with_threads(self.settings.threads or 1):
-            return pace_of(module, self._data.sample, context)
+    def loader(self, model: ModelInfo) -> Loader:
+        return Loader(self._saved_models[model.id].load, self._saved_models[model.id].files)
 
-    def size(self, entry: Entry, part: str) -> int:
-        rows = self._data.parts[part]
-        return len(rows) if isinstance(rows, Rows) else self._data.sample.size
+    def rows(self, model: ModelInfo, part: str) -> Any:
+        return self._data.parts[part]
 
-    def loader(self, entry: Entry, ledger: Ledger, outbox: Outbox) -> tuple[Loader, dict[str, Path]]:
-        return self._saved[entry.id], self._saved[entry.id].parcels
-
-    def sample(self, entry: Entry) -> Sample:
+    def sample(self, model: ModelInfo) -> Sample:
         return self._data.sample
 
-    def sample_is_whole(self, entry: Entry) -> bool:
+    def sample_is_whole(self, model: ModelInfo) -> bool:
         return self._data.sample_is_whole
 
-    def rows(self, entry: Entry, part: str) -> Any:
-        rows = self._data.parts[part]
-        return rows.in_memory_if_small() if isinstance(rows, Rows) else rows
+
+def _open_data(
+    data: DataSpec | str, found: list[Checkpoint], model: str | None, classes: Any, settings: Settings
+) -> CheckpointData:
+    spec = data if isinstance(data, DataSpec) else DataSpec(name=str(data))
+    orders = [] if model else class_names_in(found)
+    is_table = Path(spec.name).suffix.lower() in TABLE_SUFFIXES
+    are_text_models = not model or spec.text
+    if are_text_models and not is_table and not spec.tokenizer:
+        raise InputError("text models need `--data` to be a table of sentences and labels")
+    if not spec.tokenizer and (are_text_models or (is_table and any(one.is_adapter for one in found))):
+        spec = spec.model_copy(update={"tokenizer": saved_tokenizer(found)})
+    if are_text_models and not spec.tokenizer:
+        raise InputError(f"no tokenizer was saved with {found[0].path}: name one with `--tokenizer`")
+    rows = CheckpointData(spec, settings, [[str(name) for name in classes]] if classes else orders)
+    if not model and rows.sample.names.dtype.kind != "i":
+        raise InputError(
+            "the labels are words, but the models do not name their outputs. Give their order with `--classes`"
+        )
+    return rows

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 class Study(NamedTuple):
     module: str
-    """Its `study(lab)` returns the findings."""
+    """Its `study(context)` returns the findings."""
     title: str
     takes_a_zoo: bool = False
 
@@ -54,13 +54,16 @@ def run_study(
     if zoo and not STUDIES[name].takes_a_zoo:
         raise InputError(f"the study '{name}' trains networks of its own, and takes no zoo")
     from ..engine.runner import open_runner
+    from ..store.store import Store
     from .evidence import Findings
-    from .lab import Lab
+    from .study_context import StudyContext
 
     settings = settings or Settings()
-    with open_runner(settings) as runner:
-        lab = Lab(name, settings, runner, data=data, train_size=train_size, seeds=seeds, suite=suite, zoo=zoo)
-        found = import_module(f".{STUDIES[name].module}", __name__).study(lab)
-    findings = Findings(STUDIES[name].title, found, lab.folder, lab.failures)
-    lab.save("findings", findings.table())
+    with open_runner(Store(settings.out), settings) as runner:
+        context = StudyContext(
+            name, settings, runner, data=data, train_size=train_size, seeds=seeds, suite=suite, zoo=zoo
+        )
+        found = import_module(f".{STUDIES[name].module}", __name__).study(context)
+    findings = Findings(STUDIES[name].title, found, context.folder, context.failures)
+    context.save("findings", findings.table())
     return findings

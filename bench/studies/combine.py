@@ -11,7 +11,7 @@ from ...zoo.spec import read_zoo
 from ...zoo.support.names import unknown
 from ...zoo.support.suites import SUITES
 from .evidence import Finding, mean_interval
-from .lab import Lab
+from .study_context import StudyContext
 
 _SUITES = ("default", "full", "development")
 _LEFT_OUT = ("sharpness", "region_count_exact", "unlabelled", "combined", "noise")
@@ -20,11 +20,11 @@ _MOST_TERMS = 3
 _USEFUL_LEAD = 0.05
 
 
-def study(lab: Lab) -> list[Finding]:
-    if lab.suite not in _SUITES:
-        raise unknown("suite", lab.suite, _SUITES)
+def study(context: StudyContext) -> list[Finding]:
+    if context.suite not in _SUITES:
+        raise unknown("suite", context.suite, _SUITES)
     cheap = [name for name, m in registered().items() if m.built_in and not {name, m.family} & {*_LEFT_OUT}]
-    cards = scorecards([lab.run(name, cheap).results for name in SUITES[lab.suite]], cheap)
+    cards = scorecards([context.run(name, cheap).results for name in SUITES[context.suite]], cheap)
     zoos = {card.name: _logarithms(card.values).assign(gap=card.target) for card in cards}
     data_sets = {name: read_zoo(name).data.name for name in zoos}
     # Zoos on one data set are much alike, so they are left out together, unless there is no other data set.
@@ -36,10 +36,10 @@ def study(lab: Lab) -> list[Finding]:
             held_out = [name for name in names if folds[name] == fold]
             rows.append({"pool": pool, "held_out": fold} | _compared(held_out, {name: zoos[name] for name in names}))
     table = pd.DataFrame(rows)
-    lab.save("combine", table)
+    context.save("combine", table)
 
     findings, parts = [], list(table.groupby("pool"))
-    with lab.figure("combine", len(parts), size=(4.2, 3)) as grid:
+    with context.figure("combine", len(parts), size=(4.2, 3)) as grid:
         for axes, (pool, part) in zip(grid, parts, strict=True):
             axes.hlines(part["held_out"], part["single_tau"], part["combination_tau"], color=GREY, linewidth=0.8)
             axes.plot(part["single_tau"], part["held_out"], "o", color=GREY, label="best single measure")

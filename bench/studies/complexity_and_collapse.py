@@ -9,8 +9,8 @@ from ...measures import Network
 from ...reports.display.plotting import GREY, scatter
 from ...zoo.data.rows import sample_of
 from .evidence import Finding, correlation, curves, mean_interval, ratio
-from .lab import Lab, Subject
 from .probes import class_means, features_of
+from .study_context import StudyContext, Subject
 
 _SHOWN = ["geometric_complexity_embedding", "geometric_collapse", "cdnv"]
 _STRONGER = {"lr": "A larger learning rate", "batch_size": "A smaller batch", "weight_decay": "More weight decay"}
@@ -18,19 +18,19 @@ _STRONGER["gc_penalty"] = "A penalty on the logits' GC"
 _SHARES = [0.025, 0.05, 0.1, 0.25, 0.5]
 
 
-def study(lab: Lab) -> list[Finding]:
-    zoo = lab.networks([*_SHOWN, "geometric_collapse_bound"])
-    grid = lab.network_grid(model="resnet", train_size=1024, epochs=30, gc_penalty=[0.0, 0.001, 0.01], seeds=4)
-    tables = dict.fromkeys(_STRONGER, zoo.table) | {"gc_penalty": lab.run("penalty", _SHOWN, [grid]).table}
+def study(context: StudyContext) -> list[Finding]:
+    zoo = context.networks([*_SHOWN, "geometric_collapse_bound"])
+    grid = context.network_grid(model="resnet", train_size=1024, epochs=30, gc_penalty=[0.0, 0.001, 0.01], seeds=4)
+    tables = dict.fromkeys(_STRONGER, zoo.table) | {"gc_penalty": context.run("penalty", _SHOWN, [grid]).table}
     table = zoo.table.assign(
         poincare=lambda t: t["cdnv"] / t["geometric_collapse"],
-        nearest_mean_test_error=pd.Series(lab.probe(zoo, _nearest_mean_error)),
+        nearest_mean_test_error=pd.Series(context.probe(zoo, _nearest_mean_error)),
     )
     first = zoo.table.index[zoo.table["status"] == "ok"][0]
-    sampling = pd.DataFrame(lab.probe(zoo, _sampling_errors, [first])[first])
-    lab.save("collapse", table)
-    lab.save("sampling", sampling)
-    _draw_collapse(lab, tables, table, sampling)
+    sampling = pd.DataFrame(context.probe(zoo, _sampling_errors, [first])[first])
+    context.save("collapse", table)
+    context.save("sampling", sampling)
+    _draw_collapse(context, tables, table, sampling)
 
     findings = []
     for axis, cause in _STRONGER.items():
@@ -88,14 +88,16 @@ def _sampling_errors(subject: Subject, repeats: int = 40) -> list[dict[str, Any]
     return rows
 
 
-def _draw_collapse(lab: Lab, tables: dict[str, pd.DataFrame], table: pd.DataFrame, sampling: pd.DataFrame) -> None:
-    with lab.figure("collapse", 12, columns=4, size=(2.4, 1.9)) as grid:
+def _draw_collapse(
+    context: StudyContext, tables: dict[str, pd.DataFrame], table: pd.DataFrame, sampling: pd.DataFrame
+) -> None:
+    with context.figure("collapse", 12, columns=4, size=(2.4, 1.9)) as grid:
         for axes, (measure, axis) in zip(grid, ((m, a) for m in _SHOWN for a in tables), strict=True):
             levels = sorted(tables[axis][axis].unique())
             curves(axes, tables[axis].assign(level=tables[axis][axis].map(levels.index)), "level", measure)
             axes.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
             axes.set(xlabel=axis, ylabel=measure.replace("geometric_complexity_embedding", "embedding GC"))
-    with lab.figure("bounds", 3) as (sampled, poincare, bound):
+    with context.figure("bounds", 3) as (sampled, poincare, bound):
         curves(sampled, sampling, "share", "error", "over")
         sampled.set(xscale="log", yscale="log", xlabel="share sampled", ylabel="relative error of GC")
         sampled.legend()

@@ -4,14 +4,14 @@ import pandas as pd
 
 from ...reports.display.plotting import shared_legend
 from .evidence import STRONG, Finding, Interval, correlation, curves, mean_interval
-from .lab import Lab
+from .study_context import StudyContext
 
 _MEASURES = {"region_count": 1, "cdnv": 1, "margin": -1, "frobenius_norm": 1}
 _EPOCHS = 60
 _EARLY = 9  # the paper's epoch 30 of 200
 
 
-def study(lab: Lab) -> list[Finding]:
+def study(context: StudyContext) -> list[Finding]:
     grid = {
         "model": "resnet",
         "train_size": 1024,
@@ -20,7 +20,7 @@ def study(lab: Lab) -> list[Finding]:
         "batch_size": [32, 64, 128],
     }
     grid |= {"weight_decay": 1e-5, "seeds": 2, "keep_epochs": [2, 5, _EARLY, 15, 30]}
-    table, axes = lab.run("early", list(_MEASURES), [grid]).table, ["lr", "batch_size"]
+    table, axes = context.run("early", list(_MEASURES), [grid]).table, ["lr", "batch_size"]
     final = table.loc[table["epoch"] == _EPOCHS, [*axes, "seed", "gap"]].rename(columns={"gap": "final_gap"})
     table = table.merge(final)
     r = {
@@ -32,10 +32,10 @@ def study(lab: Lab) -> list[Finding]:
     columns = pd.Index(["epoch", "measure", "target", *Interval._fields])
     summary = pd.DataFrame([(*key, *value) for key, value in r.items()], columns=columns)
     stopping = pd.DataFrame([_stopping(part) for _, part in table.groupby(["epoch", "seed"])])
-    lab.save("correlations", summary)
-    lab.save("stopping", stopping)
+    context.save("correlations", summary)
+    context.save("stopping", stopping)
 
-    with lab.figure("early", 3) as (now, later, saving):
+    with context.figure("early", 3) as (now, later, saving):
         for plot, target, title in ((now, "gap", "the gap at that epoch"), (later, "final_gap", "the final gap")):
             curves(plot, summary[summary["target"] == target], "epoch", "value", "measure")
             plot.set(ylabel="Pearson r", title=f"against {title}", xscale="log", ylim=(-1, 1))

@@ -12,7 +12,7 @@ from ...measures import evaluate, registered
 from ...reports.display.plotting import BLUE, GREY, ORANGE
 from ...zoo.blueprint import State
 from .evidence import Finding
-from .lab import Lab, Subject
+from .study_context import StudyContext, Subject
 
 _FACTOR, _NOTICEABLE = 8.0, 0.01
 _LAYERS = ("1", "3", "5")  # the linear layers of `mlp` at depth 2
@@ -53,24 +53,24 @@ def _values_after_changes(subject: Subject, names: list[str], budget: float) -> 
     return values
 
 
-def study(lab: Lab) -> list[Finding]:
-    zoo = lab.run(
+def study(context: StudyContext) -> list[Finding]:
+    zoo = context.run(
         "networks",
         ["train_error"],
         [{"model": "mlp", "width": 64, "train_size": 512, "epochs": 150, "lr": 0.05, "seeds": 2}],
     )
     names = [name for name, found in registered().items() if found.built_in and found.family != "baselines"]
     parts = []
-    for row, answer in lab.probe(zoo, _values_after_changes, names=names, budget=lab.settings.budget).items():
+    for row, answer in context.probe(zoo, _values_after_changes, names=names, budget=context.settings.budget).items():
         values = {change: pd.DataFrame(columns, pd.Index(names, name="measure")) for change, columns in answer.items()}
         for change in ("rescaled", "permuted"):
             parts.append(
                 _movement(values["original"], values[change]).assign(change=change, seed=zoo.table["seed"][row])
             )
     table = pd.concat(parts).dropna(subset="before").reset_index()
-    lab.save("invariance", table)
+    context.save("invariance", table)
     worst = table.groupby(["change", "measure"]).agg(relative=("relative", "mean"), moved=("moved", "all"))
-    _draw_movements(lab, worst)
+    _draw_movements(context, worst)
 
     def finding(claim: str, change: str, measures: list[str], should_move: bool) -> Finding:
         part = worst.loc[change].loc[measures]
@@ -107,9 +107,9 @@ def _movement(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"before": before["value"], "after": after["value"], "relative": relative, "moved": ~still})
 
 
-def _draw_movements(lab: Lab, worst: pd.DataFrame) -> None:
+def _draw_movements(context: StudyContext, worst: pd.DataFrame) -> None:
     order = worst.loc["rescaled"].sort_values("relative", ascending=False).index
-    with lab.figure("invariance", 2, size=(4.8, 5.4)) as grid:
+    with context.figure("invariance", 2, size=(4.8, 5.4)) as grid:
         for axes, names in zip(grid, np.array_split(order.to_numpy(), 2), strict=True):
             for change, colour, marker in (("rescaled", ORANGE, "o"), ("permuted", BLUE, "x")):
                 axes.plot(

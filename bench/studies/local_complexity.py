@@ -6,7 +6,7 @@ from ...measures import Estimate, Network, RowCount
 from ...measures.estimators.curvature.objective import cross_entropy
 from ...reports.display.plotting import shared_legend
 from .evidence import Finding, correlation, curves, ratio
-from .lab import Lab
+from .study_context import StudyContext
 
 _LARGE_SCALE, _EPOCHS = 5.0, 200
 
@@ -24,7 +24,7 @@ def largest_lipschitz(model: Network) -> float:
     return max(float(torch.linalg.matrix_norm(weight, 2)) for weight in model.weights)
 
 
-def study(lab: Lab) -> list[Finding]:
+def study(context: StudyContext) -> list[Finding]:
     grid = {
         "model": "mlp",
         "width": 64,
@@ -41,11 +41,11 @@ def study(lab: Lab) -> list[Finding]:
         "keep_epochs": [0, 3, 10, 30, 100],
     }
     shown = ["local_complexity", "local_rank", "total_variation", "attacked_accuracy"]
-    experiment = lab.run("training", [*shown[:3], attacked_accuracy, largest_lipschitz], [grid])
+    experiment = context.run("training", [*shown[:3], attacked_accuracy, largest_lipschitz], [grid])
     table = experiment.table.assign(scaled_variation=lambda t: t["total_variation"] / t["largest_lipschitz"])
-    lab.save("local_complexity", table)
+    context.save("local_complexity", table)
 
-    with lab.figure("local_complexity", 8, columns=4, size=(2.5, 2.1)) as grid:
+    with context.figure("local_complexity", 8, columns=4, size=(2.5, 2.1)) as grid:
         for axes, (scale, measure) in zip(grid, ((s, m) for s in (1.0, _LARGE_SCALE) for m in shown), strict=True):
             curves(axes, table[table["init_scale"] == scale], "epoch", measure, "weight_decay")
             axes.set_xscale("symlog", linthresh=3)

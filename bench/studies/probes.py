@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...measures import Network
 from ...zoo.data.rows import Rows, sample_of
-from .lab import Subject
+from .study_context import Subject
 
 
 def features_of(subject: Subject, rows: Rows, budget: float = 0.05) -> tuple[Tensor, Tensor]:

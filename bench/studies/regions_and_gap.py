@@ -6,37 +6,37 @@ import numpy as np
 import pandas as pd
 
 from ...measures.estimators.regions.labelling import plane_labels
-from ...measures.examiner import view_of
+from ...measures.evaluator import view_of
 from ...reports.display.plotting import scatter
 from ...zoo.data.rows import sample_of
 from .evidence import STRONG, Finding, Interval, correlation, curves, ratio
-from .lab import Experiment, Lab, Subject
+from .study_context import Experiment, StudyContext, Subject
 
 _COUNTS = [f"region_count{ending}" for ending in ("", "_2d", "_3d", "_4d", "_5d", "_random_direction", "_hull")]
 _PAPER_ON_NETWORKS, _PAPER_ON_TREES = 0.98, {"trees": 0.96, "forests": 0.98}
 _DECAYS = [1e-5, 2e-4, 6e-4, 2e-3, 6e-3, 2e-2]
 
 
-def study(lab: Lab) -> list[Finding]:
-    networks = lab.networks(_COUNTS)
-    main, trees = networks.results.name, {} if lab.zoo else _PAPER_ON_TREES
-    zoos = {main: networks} | {name: lab.run(name, _COUNTS) for name in trees}
-    grid = lab.network_grid(model="resnet", train_size=1024, lr=0.03, weight_decay=_DECAYS, seeds=4)
-    zoos["decay"] = lab.run("decay", _COUNTS[:1], [grid])
+def study(context: StudyContext) -> list[Finding]:
+    networks = context.networks(_COUNTS)
+    main, trees = networks.results.name, {} if context.zoo else _PAPER_ON_TREES
+    zoos = {main: networks} | {name: context.run(name, _COUNTS) for name in trees}
+    grid = context.network_grid(model="resnet", train_size=1024, lr=0.03, weight_decay=_DECAYS, seeds=4)
+    zoos["decay"] = context.run("decay", _COUNTS[:1], [grid])
     r = {
         (name, count): correlation(zoo.table, count, "gap", zoo.axes, average_seeds=True)
         for name, zoo in zoos.items()
         for count in _COUNTS
         if count in zoo.table
     }
-    lab.save(
+    context.save(
         "correlations",
         pd.DataFrame(
             [(*key, *value) for key, value in r.items()], columns=pd.Index(["zoo", "measure", *Interval._fields])
         ),
     )
-    _draw_counts(lab, zoos, r)
-    _draw_planes(lab, networks)
+    _draw_counts(context, zoos, r)
+    _draw_planes(context, networks)
 
     findings = [
         Finding(
@@ -69,9 +69,9 @@ def study(lab: Lab) -> list[Finding]:
     ]
 
 
-def _draw_counts(lab: Lab, zoos: dict[str, Experiment], r: dict[tuple[str, str], Interval]) -> None:
+def _draw_counts(context: StudyContext, zoos: dict[str, Experiment], r: dict[tuple[str, str], Interval]) -> None:
     main = next(iter(zoos))
-    with lab.figure("regions", len(zoos) + 2, columns=len(zoos) // 2 + 1, size=(3.5, 2.3)) as grid:
+    with context.figure("regions", len(zoos) + 2, columns=len(zoos) // 2 + 1, size=(3.5, 2.3)) as grid:
         for axes, (name, zoo) in zip(grid, zoos.items(), strict=False):
             by = zoo.axes[0] if name in (main, "decay") else "criterion"
             scatter(axes, zoo.table[_COUNTS[0]], zoo.table["gap"], zoo.table[by])
@@ -95,11 +95,11 @@ def _first_plane(subject: Subject) -> dict[str, Any]:
     return {"labels": labels.tolist(), "corners": corners.tolist()}
 
 
-def _draw_planes(lab: Lab, zoo: Experiment) -> None:
+def _draw_planes(context: StudyContext, zoo: Experiment) -> None:
     """The plane through the first three training points, for the models with the smallest and the largest gap."""
     wanted = {zoo.table["gap"].idxmin(): "smallest", zoo.table["gap"].idxmax(): "largest"}
-    with lab.figure("plane", len(wanted), size=(3.2, 3.2)) as grid:
-        for row, plane in lab.probe(zoo, _first_plane, list(wanted)).items():
+    with context.figure("plane", len(wanted), size=(3.2, 3.2)) as grid:
+        for row, plane in context.probe(zoo, _first_plane, list(wanted)).items():
             labels, corners = np.array(plane["labels"]), np.array(plane["corners"])
             axes = grid[list(wanted).index(row)]
             axes.imshow(labels % 10, cmap="tab10", vmin=0, vmax=9, origin="lower", interpolation="nearest")

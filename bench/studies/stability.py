@@ -5,7 +5,7 @@ import torch
 from ...measures import Network
 from ...reports.display.plotting import GREY, ORANGE
 from .evidence import Finding, curves, ratio
-from .lab import Lab
+from .study_context import StudyContext
 
 _WIDTH = 64
 _RATES = [0.05, 0.1, 0.2, 0.4, 0.7, 1.0, 1.5, 2.0, 3.0, 5.0]  # in units of 2/λ at the start
@@ -21,22 +21,22 @@ def curvature(model: Network) -> float:
     return float(torch.linalg.eigvalsh((x @ x.T) * (active @ active.T))[-1]) / len(x)
 
 
-def study(lab: Lab) -> list[Finding]:
+def study(context: StudyContext) -> list[Finding]:
     base = {
         "model": "two_layer",
         "width": _WIDTH,
-        "classes": lab.class_names()[:2],
+        "classes": context.class_names()[:2],
         "unit_norm": True,
         "train_size": 128,
     }
     base |= {"loss": "squared", "batch_size": "full", "momentum": 0.0, "schedule": "constant"}
-    start = lab.run("start", [curvature], [base | {"epochs": 1, "keep_epochs": [0], "seeds": 4}]).table
+    start = context.run("start", [curvature], [base | {"epochs": 1, "keep_epochs": [0], "seeds": 4}]).table
     limits = 2 / start[start["epoch"] == 0].set_index("seed")["curvature"]
     grids = [
         base | {"epochs": 1000, "seeds": [int(seed)], "lr": [float(f"{rate * limit:.4g}") for rate in _RATES]}
         for seed, limit in limits.items()
     ]
-    experiment = lab.run("descent", [curvature, "region_count"], grids)
+    experiment = context.run("descent", [curvature, "region_count"], grids)
     rows = experiment.results.models["train_size"].max()
     table = experiment.table.assign(
         rate=_RATES * len(limits),
@@ -45,10 +45,10 @@ def study(lab: Lab) -> list[Finding]:
     )
     # A run whose units have all died has finite outputs, but has left the theorem's setting all the same.
     table["diverged"] = (table["status"] == "diverged") | (table["train_error"] > 0.4)
-    lab.save("stability", table)
+    context.save("stability", table)
     stable = table[~table.groupby("rate")["diverged"].transform("any")]
 
-    with lab.figure("stability", 3) as (edge, count, lost):
+    with context.figure("stability", 3) as (edge, count, lost):
         curves(edge, stable, "rate", "eta_lambda")
         edge.axhline(2, color=GREY, linestyle="--")
         edge.set(ylabel="ηλ after training", title="the edge of stability is 2")

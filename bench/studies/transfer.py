@@ -11,29 +11,29 @@ from ...zoo.data.rows import Rows
 from ...zoo.data.splits import SplitSettings, make_split
 from ...zoo.support.errors import InputError
 from .evidence import Finding, correlation
-from .lab import Lab, Subject
 from .probes import features_of
+from .study_context import StudyContext, Subject
 
 _SOURCES = {"geometric_complexity_embedding": "embedding GC", "geometric_collapse": "geometric collapse"}
 _TARGETS = {"target_cdnv": "lower CDNV on the new classes", "few_shot_accuracy": "higher few-shot accuracy"}
 _SHOTS, _EPISODES, _RIDGE = 5, 200, 0.1
 
 
-def study(lab: Lab) -> list[Finding]:
-    names = lab.class_names()
+def study(context: StudyContext) -> list[Finding]:
+    names = context.class_names()
     if len(names) < 4:
         raise InputError("the transfer study needs a data set with 4 or more classes")
     source, new = np.split(np.array(names), [round(0.6 * len(names))])
-    grid = lab.network_grid(model="resnet", classes=source.tolist(), train_size=1024, epochs=40, seeds=2)
+    grid = context.network_grid(model="resnet", classes=source.tolist(), train_size=1024, epochs=40, seeds=2)
     grid |= {"lr": [0.1, 0.03, 0.01], "batch_size": [32, 128], "weight_decay": [1e-5, 5e-3]}
-    zoo = lab.run("pretraining", list(_SOURCES), [grid])
-    target = make_split(zoo.collection.zoo.pools, SplitSettings(classes=tuple(new.tolist()), train_size=2)).test
-    scores = lab.probe(zoo, _on_new_classes, target=target.in_memory_if_small())
+    zoo = context.run("pretraining", list(_SOURCES), [grid])
+    target = make_split(zoo.model_set.zoo.pools, SplitSettings(classes=tuple(new.tolist()), train_size=2)).test
+    scores = context.probe(zoo, _on_new_classes, target=target.in_memory_if_small())
     table = zoo.table.join(pd.DataFrame.from_dict(scores, "index", columns=pd.Index(_TARGETS)))
-    lab.save("transfer", table)
+    context.save("transfer", table)
 
     findings = []
-    with lab.figure("transfer", 4, columns=2) as grid:
+    with context.figure("transfer", 4, columns=2) as grid:
         for axes, (x, y) in zip(grid, ((x, y) for x in _SOURCES for y in _TARGETS), strict=True):
             tau = correlation(table, x, y, zoo.axes, "kendall")
             scatter(axes, table[x], table[y], table["lr"])

@@ -6,7 +6,7 @@ import pandas as pd
 from ...reports.display.plotting import shared_legend
 from ...reports.scores.correlations import tau
 from .evidence import Finding, curves, mean_interval
-from .lab import Lab
+from .study_context import StudyContext
 
 _WIDTHS = [4, 8, 16, 32, 64, 256, 1024, 4096]
 _LABELS = {"clean": {}, "teacher": {"teacher_width": 4}, "noisy teacher": {"teacher_width": 4, "label_noise": 0.05}}
@@ -18,7 +18,7 @@ _TRAINING = {
 _NORMS = ["parameter_count", "frobenius_norm", "distance_from_init", "path_norm", "group_norm", "log_spectral_product"]
 
 
-def study(lab: Lab) -> list[Finding]:
+def study(context: StudyContext) -> list[Finding]:
     base = {
         "model": "mlp",
         "depth": 1,
@@ -29,12 +29,12 @@ def study(lab: Lab) -> list[Finding]:
         "seeds": 3,
     }
     settings = [(labels, training) for labels in _LABELS for training in _TRAINING]
-    table = lab.run(
+    table = context.run(
         "widths", _NORMS, [base | _LABELS[labels] | _TRAINING[training] for labels, training in settings]
     ).table
     table[["labels", "training"]] = np.repeat(settings, len(table) // len(settings), axis=0)
-    lab.save("width", table)
-    _draw_widths(lab, table)
+    context.save("width", table)
+    _draw_widths(context, table)
 
     fits = table.groupby(["labels", "training", "width"])["train_error"].transform("max") == 0
     findings, following = [], []
@@ -51,7 +51,7 @@ def study(lab: Lab) -> list[Finding]:
             | {n: tau(part[n].to_numpy(), part["test_error"].to_numpy()) for n in _NORMS}
         )
     taus = pd.DataFrame(following, columns=pd.Index(["labels", "training", *_NORMS]))
-    lab.save("norms", taus)
+    context.save("norms", taus)
     for norm in _NORMS[1:]:
         mean, size = mean_interval(taus[norm]), taus[_NORMS[0]].mean()
         result = (
@@ -61,8 +61,8 @@ def study(lab: Lab) -> list[Finding]:
     return findings
 
 
-def _draw_widths(lab: Lab, table: pd.DataFrame) -> None:
-    with lab.figure("width", 3) as grid:
+def _draw_widths(context: StudyContext, table: pd.DataFrame) -> None:
+    with context.figure("width", 3) as grid:
         for axes, (labels, part) in zip(grid, table.groupby("labels", sort=False), strict=True):
             curves(
                 axes,
@@ -76,7 +76,7 @@ def _draw_widths(lab: Lab, table: pd.DataFrame) -> None:
             curves(axes, part, "width", "test_error", "training")
             axes.set(xscale="log", title=f"{labels} labels", ylabel="test error (dotted: training)")
         shared_legend(grid[0], "")
-    with lab.figure("norms", len(_NORMS)) as grid:
+    with context.figure("norms", len(_NORMS)) as grid:
         for axes, norm in zip(grid, _NORMS, strict=True):
             curves(axes, table[table["training"] == "SGD"], "width", norm, "labels")
             axes.set(xscale="log", yscale="linear" if norm.startswith("log_") else "log")

@@ -109,7 +109,7 @@ def _crowding(model: Network) -> Estimate:
     return cluster_statistic(model, lambda clusters: clusters.distances.pow(-2).sum() / 2 / (clusters.k - 1))
 
 
-@measure
+@measure(cost="geometric_complexity_embedding")
 def geometric_collapse(
     model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:
@@ -124,7 +124,7 @@ def geometric_collapse(
     return propagate(operator.mul, crowding, complexity)
 
 
-@measure
+@measure(cost="geometric_complexity_embedding")
 def geometric_collapse_bound(
     model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:

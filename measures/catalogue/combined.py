@@ -7,7 +7,7 @@ from .baselines import parameter_count
 from .regions import LatticeCount, region_count_5d
 
 
-@measure
+@measure(cost="region_count_5d")
 def regions_and_size(model: Network | Trees | Boosting, simplices: LatticeCount = 64) -> Estimate:
     """2.72 log `region_count_5d` − 1.65 log m + 0.16 log `parameter_count`.
 

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from .. import Count, Estimate, Network, measure
+from .. import Cost, Count, Estimate, Network, measure
 from ..estimators.curvature.langevin import loss_rises, require_settled
 from ..estimators.curvature.last_layer import head_inputs, head_weight, kronecker_spectrum
 from ..estimators.numerics.sampling_error import mean_of_few
@@ -33,7 +33,7 @@ def effective_dimensionality(model: Network, prior: float = 1.0) -> float:
     return float((eigenvalues / (eigenvalues + prior)).sum())
 
 
-@measure(per_example="square")
+@measure(per_example="square", cost=Cost(100_000, 50_000))
 def local_learning_coefficient(
     model: Network,
     chains: Count = 4,

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from ...zoo.support.errors import InputError
-from .. import Budget, Count, Estimate, Network, Precision, RowCount, Undefined, measure
+from .. import Budget, Cost, Count, Estimate, Network, Precision, RowCount, Undefined, measure
 from ..estimators.features.feature_spectrum import spectrum_without
 from ..estimators.numerics.sampling_error import extrapolated, noisy_mean
 from ..estimators.sensitivity.jacobians import Method, jacobian_ranks, squared_norms
 from ..estimators.sensitivity.kink_density import kink_density
 
 
-@measure
+@measure(cost=5_000)
 def geometric_complexity(
     model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:
@@ -28,7 +28,7 @@ def geometric_complexity(
     return squared_norms(model, "logits", rows, method, probes, precision).mean(model)
 
 
-@measure(title="Geometric complexity of the features")
+@measure(title="Geometric complexity of the features", cost=Cost(8_000, 5_000))
 def geometric_complexity_embedding(
     model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:
@@ -39,7 +39,7 @@ def geometric_complexity_embedding(
     return squared_norms(model, "features", rows, method, probes, precision).mean(model)
 
 
-@measure
+@measure(cost="geometric_complexity")
 def total_variation(
     model: Network, rows: RowCount = 1024, method: Method = "auto", probes: Count = 8, precision: Precision = 0.02
 ) -> Estimate:
@@ -55,7 +55,7 @@ def total_variation(
     return noisy_mean(norms, squares * relative / 4, model.unseen(len(norms)))
 
 
-@measure
+@measure(cost=Cost(6_000, 2_000))
 def local_rank(
     model: Network, rows: Annotated[int, Budget(4)] = 128, threshold: float = 0.01, precision: Precision = 0.02
 ) -> Estimate:
@@ -68,7 +68,7 @@ def local_rank(
     return model.mean(jacobian_ranks(model, rows, threshold, precision))
 
 
-@measure
+@measure(cost=Cost(9_000, 8_000))
 def local_complexity(
     model: Network,
     rows: RowCount = 1024,

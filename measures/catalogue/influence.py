@@ -2,7 +2,7 @@
 
 import torch
 
-from .. import Count, Estimate, Network, Precision, RowCount, Undefined, measure, propagate
+from .. import Cost, Count, Estimate, Network, Precision, RowCount, Undefined, measure, propagate
 from ..estimators.curvature.last_layer import kronecker_spectrum
 from ..estimators.curvature.objective import (
     Objective,
@@ -32,7 +32,7 @@ def approximate_leave_one_out(model: Network, prior: float = 1.0) -> float:
     return float((cross_entropy(left_out, model.y) - cross_entropy(logits, model.y)).mean())
 
 
-@measure(direction=-1)
+@measure(direction=-1, cost=Cost(0, 0, for_each_row=3))
 def gradient_coherence(model: Network, rows: RowCount = 1024, precision: Precision = 0.02) -> Estimate:
     """The number of examples that one example's gradient helps: m ‖∇L‖² over the mean of ‖∇ℓᵢ‖².
 
@@ -47,7 +47,7 @@ def gradient_coherence(model: Network, rows: RowCount = 1024, precision: Precisi
     return propagate(lambda square: model.size * float(mean_gradient.double().square().sum()) / square, mean_square)
 
 
-@measure
+@measure(cost=Cost(19_000, 12_000))
 def gradient_disparity(model: Network, pairs: Count = 12, batch: int = 128) -> Estimate:
     """The mean distance between the gradients of two disjoint training batches.
 

@@ -1,13 +1,13 @@
 """Linear regions: how densely the units of a network switch, between and around training points."""
 
-from .. import Count, Estimate, Network, NotApplicable, Precision, measure
+from .. import Cost, Count, Estimate, Network, NotApplicable, Precision, measure
 from ..estimators.numerics.stopping import in_rounds, until_precise
 from ..estimators.regions.spans import mean_over_spans, training_spans
 from ..estimators.regions.switch_counts import switches_along, units_crossing
 from ..estimators.regions.switches import piecewise_linear_units, unit_counts
 
 
-@measure
+@measure(cost=Cost(6_000, 4_000))
 def linear_regions(model: Network, lines: Count = 100, points: int = 68, precision: Precision = 0.02) -> Estimate:
     """Mean number of linear pieces of the network on the segment between two training points.
 
@@ -23,7 +23,7 @@ def linear_regions(model: Network, lines: Count = 100, points: int = 68, precisi
     return mean_over_spans(model, until_precise(model, counts, precision, least=20), 2)
 
 
-@measure(title="Cross-polytope crossings")
+@measure(title="Cross-polytope crossings", cost=Cost(9_000, 14_000))
 def cross_polytope_crossings(
     model: Network, polytopes: Count = 256, directions: int = 20, radius: float = 0.005, precision: Precision = 0.02
 ) -> Estimate:

@@ -7,7 +7,21 @@ import torch
 from torch import Tensor
 
 from ...zoo.support.errors import InputError
-from .. import Budget, Count, Estimate, Model, Network, RowCount, Step, Undefined, mean_of, measure, propagate, shared
+from .. import (
+    Budget,
+    Cost,
+    Count,
+    Estimate,
+    Model,
+    Network,
+    RowCount,
+    Step,
+    Undefined,
+    mean_of,
+    measure,
+    propagate,
+    shared,
+)
 from ..estimators.features.clusters import Clusters, cluster_statistic
 from ..estimators.numerics.quantiles import gamma, quantile
 from ..estimators.numerics.rough_passes import predicted_labels
@@ -26,7 +40,7 @@ def margin(model: Model) -> Estimate:
     return gamma(model)
 
 
-@measure(direction=-1)
+@measure(direction=-1, cost=Cost(1_000, 3_000))
 def input_margin(model: Network, rows: RowCount = 1024, level: float = 0.5) -> Estimate:
     """Median first-order distance from an input to the decision boundary, in units of the inputs' spread.
 
@@ -37,7 +51,7 @@ def input_margin(model: Network, rows: RowCount = 1024, level: float = 0.5) -> E
     return _scaled_distance(model, rows, level, None)
 
 
-@measure(direction=-1)
+@measure(direction=-1, cost=Cost(1_000, 6_000))
 def constrained_margin(model: Network, rows: RowCount = 1024, share: float = 0.7) -> Estimate:
     """`input_margin` for moves within the leading principal directions of the inputs.
 
@@ -47,7 +61,7 @@ def constrained_margin(model: Network, rows: RowCount = 1024, share: float = 0.7
     return quantile(model, constrained_distances(model, rows, share), 0.5)
 
 
-@measure(title="Gi score")
+@measure(title="Gi score", cost=Cost(5_000, 8_000))
 def gi_score(model: Model, pairs: Count = 1000, steps: int = 10) -> Estimate:
     """How soon training inputs lose their class as they are mixed with an input of another class.
 
@@ -73,7 +87,7 @@ def gi_score(model: Model, pairs: Count = 1000, steps: int = 10) -> Estimate:
     return mean_of((0.5 - shares) @ lost.double() / (0.5 - shares).sum())
 
 
-@measure(direction=-1, title="Hidden-layer margin")
+@measure(direction=-1, title="Hidden-layer margin", cost=Cost(1_000, 2_000))
 def hidden_margin(model: Network, rows: RowCount = 1024, level: float = 0.5, depth: float = 0.5) -> Estimate:
     """Median first-order distance from a hidden layer to the decision boundary, in units of its spread.
 
@@ -95,7 +109,7 @@ def _scaled_distance(model: Network, rows: int, level: float, layer: Step | None
     return propagate(lambda distance, variance: distance / math.sqrt(variance), distance, variance)
 
 
-@measure(direction=-1, title="k-variance margin")
+@measure(direction=-1, title="k-variance margin", cost=Cost(26_000, 8_000))
 def k_variance_margin(
     model: Network,
     k: Annotated[int, Budget(2)] = 100,
@@ -138,7 +152,7 @@ def _davies_bouldin(model: Network) -> Estimate:
     return cluster_statistic(model, formula)
 
 
-@measure(direction=-1)
+@measure(direction=-1, cost=3_000)
 def mixup_accuracy(model: Model, pairs: Annotated[int, Budget(32)] = 4096) -> Estimate:
     """The share of midpoints between two training examples of one class that are given that class.
 
@@ -147,7 +161,7 @@ def mixup_accuracy(model: Model, pairs: Annotated[int, Budget(32)] = 4096) -> Es
     return midpoint_accuracy(model, pairs)
 
 
-@measure(title="Davies–Bouldin × mixup")
+@measure(title="Davies–Bouldin × mixup", cost="mixup_accuracy")
 def davies_bouldin_mixup(model: Network, pairs: Annotated[int, Budget(32)] = 4096) -> Estimate:
     """`davies_bouldin` × (1 − `mixup_accuracy`), the product that won PGDL (Natekar and Sharma 2020)."""
     index = _davies_bouldin(model)

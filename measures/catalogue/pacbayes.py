@@ -3,7 +3,7 @@
 import math
 from typing import Annotated
 
-from .. import Budget, Estimate, Network, measure, propagate
+from .. import Budget, Cost, Estimate, Network, measure, propagate
 from ..estimators.weights.weight_noise import NOISE_FLOOR, tolerated_noise
 from ..estimators.weights.weight_norms import frobenius_norms, layer_weights
 
@@ -12,7 +12,7 @@ Rows = Annotated[int, Budget(96)]
 DRAWS, ROWS = 180, 5040
 
 
-@measure(per_example="square", title="PAC-Bayes flatness")
+@measure(per_example="square", title="PAC-Bayes flatness", cost=Cost(24_000, 5_000))
 def pacbayes_flatness(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """One over the variance of the weight noise that the network tolerates.
 
@@ -24,7 +24,7 @@ def pacbayes_flatness(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -
     return propagate(lambda sigma: sigma**-2, tolerated_noise(model, draws, rows))
 
 
-@measure(per_example="square", title="PAC-Bayes bound from the origin")
+@measure(per_example="square", title="PAC-Bayes bound from the origin", cost="pacbayes_flatness")
 def pacbayes_orig(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """The PAC-Bayes bound's complexity term for a prior at the origin.
 
@@ -34,7 +34,7 @@ def pacbayes_orig(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Es
     return _bound(model, _squared_norm(model), tolerated_noise(model, draws, rows))
 
 
-@measure(per_example="square", title="PAC-Bayes bound from initialization")
+@measure(per_example="square", title="PAC-Bayes bound from initialization", cost="pacbayes_flatness")
 def pacbayes_init(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """The PAC-Bayes bound's complexity term for a prior at the initial weights.
 
@@ -44,7 +44,7 @@ def pacbayes_init(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Es
     return _bound(model, _squared_norm(model, from_init=True), tolerated_noise(model, draws, rows))
 
 
-@measure(per_example="square", title="Magnitude-aware PAC-Bayes flatness")
+@measure(per_example="square", title="Magnitude-aware PAC-Bayes flatness", cost=Cost(24_000, 5_000))
 def pacbayes_mag_flatness(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """One over the variance of the tolerated noise, when each weight's noise is in proportion to its size.
 
@@ -55,7 +55,7 @@ def pacbayes_mag_flatness(model: Network, draws: Draws = DRAWS, rows: Rows = ROW
     return propagate(lambda sigma: sigma**-2, tolerated_noise(model, draws, rows, magnitude_aware=True))
 
 
-@measure(per_example="square", title="Magnitude-aware PAC-Bayes, origin")
+@measure(per_example="square", title="Magnitude-aware PAC-Bayes, origin", cost="pacbayes_mag_flatness")
 def pacbayes_mag_orig(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """The magnitude-aware PAC-Bayes complexity term, with the prior's width set by the weights' norm.
 
@@ -66,7 +66,7 @@ def pacbayes_mag_orig(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -
     return _magnitude_bound(model, _squared_norm(model), draws, rows)
 
 
-@measure(per_example="square", title="Magnitude-aware PAC-Bayes, initialization")
+@measure(per_example="square", title="Magnitude-aware PAC-Bayes, initialization", cost="pacbayes_mag_flatness")
 def pacbayes_mag_init(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """The magnitude-aware PAC-Bayes complexity term, with the prior's width set by the distance moved.
 

@@ -4,7 +4,20 @@ from typing import Annotated
 
 import torch
 
-from .. import Budget, Count, Estimate, Model, Network, NotApplicable, Precision, Trees, Undefined, measure, shared
+from .. import (
+    Budget,
+    Cost,
+    Count,
+    Estimate,
+    Model,
+    Network,
+    NotApplicable,
+    Precision,
+    Trees,
+    Undefined,
+    measure,
+    shared,
+)
 from ..estimators.numerics.stopping import in_rounds, until_precise
 from ..estimators.regions.labelling import plane_regions, segment_regions, simplex_regions
 from ..estimators.regions.network_sweep import network_regions
@@ -18,7 +31,7 @@ LatticeCount = Annotated[int, Budget(2)]
 _EFFORT = 250_000_000
 
 
-@measure
+@measure(cost=12_000)
 def region_count(
     model: Model, lines: Count = 1000, points: int = 200, adaptive: bool = True, precision: Precision = 0.015
 ) -> Estimate:
@@ -36,7 +49,7 @@ def region_count(
     return mean_over_spans(model, until_precise(model, counts, precision, least=200), 2)
 
 
-@measure(title="Exact region count")
+@measure(title="Exact region count", cost=Cost(28_000, 300))
 def region_count_exact(
     model: Network | Trees, lines: Count = 1000, effort: Annotated[int, Budget(_EFFORT)] = _EFFORT
 ) -> Estimate:
@@ -61,7 +74,7 @@ def region_count_exact(
     return mean_over_spans(model, torch.cat([network_regions(model, part) for part in segments]), 2)
 
 
-@measure(title="Region count, random directions")
+@measure(title="Region count, random directions", cost=Cost(5_000, 3_000))
 def region_count_random_direction(
     model: Model, lines: Count = 250, points: int = 200, length: float = 1.0, adaptive: bool = True
 ) -> Estimate:
@@ -73,7 +86,7 @@ def region_count_random_direction(
     return mean_over_spans(model, segment_regions(model, rays(model, lines, length), points, adaptive), 2)
 
 
-@measure(title="Region count, convex hull")
+@measure(title="Region count, convex hull", cost=Cost(6_000, 5_000))
 def region_count_hull(
     model: Model, lines: Count = 250, points: int = 200, corners: int = 3, adaptive: bool = True
 ) -> Estimate:
@@ -92,7 +105,7 @@ def _on_simplices(model: Model, dimensions: int, simplices: int, points: int) ->
     return mean_over_spans(model, simplex_regions(model, spans, dimensions, points), dimensions + 1)
 
 
-@measure(title="Region count, 2-D")
+@measure(title="Region count, 2-D", cost=Cost(3_000, 5_000))
 def region_count_2d(model: Model, simplices: LatticeCount = 100, points: int = 10) -> Estimate:
     """Mean number of connected same-label regions in the triangle of three training points.
 
@@ -102,7 +115,7 @@ def region_count_2d(model: Model, simplices: LatticeCount = 100, points: int = 1
     return _on_simplices(model, 2, simplices, points)
 
 
-@measure(title="Region count, 3-D")
+@measure(title="Region count, 3-D", cost=3_000)
 def region_count_3d(model: Model, simplices: LatticeCount = 100, points: int = 5) -> Estimate:
     """As `region_count_2d`, in the tetrahedron of four training points.
 
@@ -112,19 +125,19 @@ def region_count_3d(model: Model, simplices: LatticeCount = 100, points: int = 5
     return _on_simplices(model, 3, simplices, points)
 
 
-@measure(title="Region count, 4-D")
+@measure(title="Region count, 4-D", cost=Cost(3_000, 4_000))
 def region_count_4d(model: Model, simplices: LatticeCount = 64, points: int = 5) -> Estimate:
     """As `region_count_3d`, in the simplex of five training points."""
     return _on_simplices(model, 4, simplices, points)
 
 
-@measure(title="Region count, 5-D")
+@measure(title="Region count, 5-D", cost=Cost(8_000, 7_000))
 def region_count_5d(model: Model, simplices: LatticeCount = 64, points: int = 5) -> Estimate:
     """As `region_count_3d`, in the simplex of six training points."""
     return _on_simplices(model, 5, simplices, points)
 
 
-@measure
+@measure(cost=Cost(14_000, 16_000))
 def fragmentation(
     model: Model, planes: LatticeCount = 32, points: int = 50, border: float = 0.1, adaptive: bool = True
 ) -> Estimate:

@@ -7,7 +7,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from .. import Budget, Estimate, Network, Precision, RowCount, measure, propagate
+from .. import Budget, Cost, Estimate, Network, Precision, RowCount, measure, propagate
 from ..estimators.curvature.ascent import largest_rise
 from ..estimators.curvature.gauss_newton import (
     gauss_newton_trace,
@@ -23,7 +23,7 @@ from ..estimators.curvature.trilinear import TrilinearConvolutions
 from ..estimators.curvature.unfused import Unfused
 
 
-@measure(title="Top Hessian eigenvalue")
+@measure(title="Top Hessian eigenvalue", cost=Cost(35_000, 40_000))
 def hessian_top_eigenvalue(
     model: Network, rows: RowCount = 1024, tolerance: float = 3e-3, precision: Precision = 0.02
 ) -> Estimate:
@@ -40,7 +40,7 @@ def hessian_top_eigenvalue(
     return top_eigenvalue(model, rows, tolerance, precision)
 
 
-@measure
+@measure(cost=Cost(30_000, 9_000))
 def hessian_trace(
     model: Network, rows: RowCount = 1024, probes: Annotated[int, Budget(2)] = 2, precision: Precision = 0.02
 ) -> Estimate:
@@ -60,7 +60,7 @@ def hessian_trace(
     return propagate(operator.add, gauss_newton, hutchinson_trace(objective, fewer, probes))
 
 
-@measure(title="Worst-case sharpness")
+@measure(title="Worst-case sharpness", cost=Cost(23_000, 34_000))
 def worst_case_sharpness(
     model: Network, rows: RowCount = 1024, radius: float = 5e-4, steps: int = 8, precision: Precision = 0.02
 ) -> Estimate:
@@ -78,7 +78,7 @@ def worst_case_sharpness(
     return largest_rise(model, rows, lambda w: radius * (w.abs() + 1), steps, precision)
 
 
-@measure
+@measure(cost=Cost(24_000, 22_000))
 def adaptive_sharpness(
     model: Network, rows: RowCount = 1024, radius: float = 2e-3, steps: int = 8, precision: Precision = 0.02
 ) -> Estimate:
@@ -92,7 +92,7 @@ def adaptive_sharpness(
     return largest_rise(model, rows, lambda w: radius * w.abs(), steps, precision)
 
 
-@measure(per_example="norm", title="Fisher–Rao norm")
+@measure(per_example="norm", title="Fisher–Rao norm", cost=Cost(3_000, 6_000))
 def fisher_rao_norm(model: Network, rows: RowCount = 1024, precision: Precision = 0.02) -> Estimate:
     """The length of the weights in the metric of the empirical Fisher information.
 
@@ -120,7 +120,7 @@ def fisher_rao_norm(model: Network, rows: RowCount = 1024, precision: Precision 
     return propagate(math.sqrt, mean_square)
 
 
-@measure
+@measure(cost=Cost(6_000, 5_000))
 def gradient_noise(model: Network, rows: RowCount = 1024, precision: Precision = 0.02) -> Estimate:
     """The variance of the cross-entropy's gradient over training examples, averaged over parameters.
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from .. import Estimate, Network, measure
+from .. import Cost, Estimate, Network, measure
 from ..estimators.weights.operator_norms import spectral_norms
 from ..estimators.weights.weight_norms import (
     frobenius_norms,
@@ -14,7 +14,7 @@ from ..estimators.weights.weight_norms import (
 )
 
 
-@measure(per_example="log_norm")
+@measure(per_example="log_norm", cost=Cost(3_000, 1_000))
 def log_spectral_product(model: Network) -> float:
     """Log of the product of the layers' operator norms.
 
@@ -25,7 +25,7 @@ def log_spectral_product(model: Network) -> float:
     return log_product(model, spectral_norms(model))
 
 
-@measure(per_example="log_norm")
+@measure(per_example="log_norm", cost="log_spectral_product")
 def log_flattened_spectral_product(model: Network) -> float:
     """Log of the product of the spectral norms of the kernels, each flattened to a matrix.
 
@@ -35,7 +35,7 @@ def log_flattened_spectral_product(model: Network) -> float:
     return log_product(model, spectral_norms(model, flattened=True))
 
 
-@measure(per_example="log_norm")
+@measure(per_example="log_norm", cost="log_spectral_product")
 def log_spectral_product_over_margin(model: Network, flattened: bool = False) -> Estimate:
     """Log of the product of the layers' operator norms, over the margin.
 

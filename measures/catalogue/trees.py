@@ -19,7 +19,7 @@ def mean_depth(model: Trees | Boosting) -> Estimate:
     return model.mean(model.depths)
 
 
-@measure(title="Out-of-bag error")
+@measure(title="Out-of-bag error", estimates="test_error")
 def oob_error(model: Trees) -> float:
     """The share of training examples misclassified by the trees that never saw them.
 

@@ -20,7 +20,7 @@ def _as_gap(model: Model, test_error: Estimate) -> Estimate:
     return propagate(operator.sub, test_error, model.mean(model.predictions != model.y))
 
 
-@measure(needs="siblings")
+@measure(needs="siblings", estimates="gap")
 def seed_disagreement(model: Model) -> Estimate:
     """How often another seed predicts another class on the unlabelled inputs, less the training error.
 
@@ -31,7 +31,7 @@ def seed_disagreement(model: Model) -> Estimate:
     return _as_gap(model, mean_of(differs.double().mean(0)))
 
 
-@measure(needs="peers")
+@measure(needs="peers", estimates="gap")
 def committee_disagreement(model: Model) -> Estimate:
     """How often the model differs from all the other models together, less the training error.
 
@@ -42,7 +42,7 @@ def committee_disagreement(model: Model) -> Estimate:
     return _as_gap(model, mean_of(differs))
 
 
-@measure(needs="peers")
+@measure(needs="peers", estimates="gap")
 def trusted_disagreement(model: Model) -> Estimate:
     """The chance that the most trusted other models give another class, less the training error.
 
@@ -70,7 +70,7 @@ def inconsistency(model: Model) -> Estimate:
     return mean_of(divergence(own, others.clamp_min(1e-12).log()).mean(0))
 
 
-@measure(needs="unlabelled")
+@measure(needs="unlabelled", estimates="gap")
 def confidence_drop(model: Model) -> Estimate:
     """The mean top probability on the training set, minus that on the unlabelled inputs.
 
@@ -81,7 +81,7 @@ def confidence_drop(model: Model) -> Estimate:
     return propagate(operator.sub, model.mean(model.probabilities.amax(1)), elsewhere)
 
 
-@measure(needs="unlabelled", title="Low-margin share")
+@measure(needs="unlabelled", title="Low-margin share", estimates="gap")
 def low_margin_share(model: Model) -> Estimate:
     """The share of unlabelled inputs that lie close to the decision boundary, less that share of the training set.
 
@@ -115,7 +115,7 @@ def nuclear_norm(model: Model) -> Estimate:
     return Estimate(value, stderr / 2)
 
 
-@measure(needs="unlabelled")
+@measure(needs="unlabelled", cost=14_000)
 def local_inconsistency(
     model: Network, rows: RowCount = 256, searches: Count = 4, radius: float = 0.1, steps: int = 3
 ) -> Estimate:

@@ -55,7 +55,7 @@ def _value_texts(results: Results, data: pd.DataFrame, measure: str) -> list[str
 def _with_ranking(table: pd.DataFrame, ranked: Ranking | None) -> pd.DataFrame:
     if not ranked:
         return table.assign(rank=pd.array([None] * len(table), "Int64"))
-    table = table.assign(rank=ranked.rank)
+    table = table.copy().assign(rank=ranked.rank)
     if ranked.predicted is not None:
         table = table.assign(predicted_error=ranked.predicted, predicted_stderr=ranked.stderr)
     return table.loc[[*ranked.rank.index, *table.index.difference(ranked.rank.index)]]
@@ -69,10 +69,15 @@ def _explanation(ranked: Ranking | None, results: Results) -> list[str]:
     advice = [] if "unlabelled_rows" in results.models else [_ADVICE]
     if not ranked:
         return ["The models are not ranked, since none of these measures has a record of ranking well.", *advice]
-    tau, regret, zoos = ranked.record
+    record = "It has no record on the development zoos."
+    if ranked.record:
+        tau, regret, zoos = ranked.record
+        record = (
+            f"On {zoos} development zoos, its order had τ {number(tau, 2)} with the test error, and its first model "
+            f"was {number(regret)} above the best test error on average."
+        )
     lines = [
-        f"Ranked by {ranked.measure}. On {zoos} development zoos, its order had τ {number(tau, 2)} with the test "
-        f"error, and its first model was {number(regret)} above the best test error on average.",
+        f"Ranked by {ranked.measure}. {record}",
         "± is a standard error. Models that it cannot tell apart share a rank.",
     ]
     if ranked.predicted is not None:

@@ -1,5 +1,8 @@
 """The one table that fits a screen, and the sentence that says what won."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import pandas as pd
 
 from ...zoo.support.names import counted
@@ -31,23 +34,86 @@ _SHORT_ROLES = {
 }
 
 
+class Scored(NamedTuple):
+    """One measure on the zoos of one kind of model.
+
+    Attributes:
+        scores: its row of the summary's CSV file: `kendall`, `pearson` and `r2` with their intervals, `worst`, `rank`
+            and more, with the signs that they have as computed.
+    """
+
+    measure: str
+    zoos: list[Scorecard]
+    scores: dict[str, Any]
+
+    def cell(self, score: str, column: str | None = None) -> Cell:
+        """A score, or another `column` on its scale, turned so that higher is better."""
+        return score_cell(score, self.scores[column or score], int(self.scores["direction"]), digits=2)
+
+
+class SummaryColumn(NamedTuple):
+    """
+    Attributes:
+        is_shown: from the number of zoos of the kind.
+        is_coloured: whether the page colours its cells by their merit.
+        is_aside: whether it stays empty, and has no dash, where a measure has no score.
+    """
+
+    heading: str
+    cell: Callable[[Scored], Cell]
+    is_shown: Callable[[int], bool] = lambda zoos: True
+    is_coloured: bool = False
+    is_aside: bool = False
+
+
+def _tau(scored: Scored) -> Cell:
+    cell, scores = scored.cell("kendall"), scored.scores
+    if pd.notna(scores["rank"]) and scores["rank"] == 1:
+        return cell._replace(best=True)
+    is_like_leader = scores["like_leader"] and pd.notna(scores["kendall_low"])
+    return cell._replace(text=f"{LIKE_LEADER}{cell.text}") if is_like_leader else cell
+
+
+def _interval(scored: Scored) -> Cell:
+    low, high = (scored.scores[end] * int(scored.scores["direction"]) for end in ("kendall_low", "kendall_high"))
+    return Cell(interval_text(low, high), quiet=True)
+
+
+def _reach(scored: Scored) -> Cell:
+    low, tau, high = (scored.scores[name] for name in ("kendall_low", "kendall", "kendall_high"))
+    return Cell(_interval(scored).text and f"±{number(max(high - tau, tau - low), 2)}", quiet=True)
+
+
+COLUMNS = [
+    SummaryColumn("τ", _tau, is_coloured=True),
+    SummaryColumn("95% interval", _interval, lambda zoos: zoos == 1, is_aside=True),
+    SummaryColumn("95%", _reach, lambda zoos: zoos > 1, is_aside=True),
+    SummaryColumn("worst", lambda scored: scored.cell("kendall", "worst"), lambda zoos: zoos > 1, is_coloured=True),
+    SummaryColumn("r", lambda scored: scored.cell("pearson"), is_coloured=True),
+    SummaryColumn("R²", lambda scored: scored.cell("r2")),
+]
+"""Under each kind of model. The header and the cells of every format follow this list."""
+
+
 def summary_table(cards: list[Scorecard]) -> Table:
     """The seven families, the leaders, the user's measures and the best baseline, by kind of model."""
     summary, rows, records, budgets = summarise(cards), [], [], {}
+    columns = {kind: [one for one in COLUMNS if one.is_shown(len(zoos))] for kind, zoos in summary.zoos.items()}
     for line in summary.lines:
         found = {kind: _scores(summary, kind, line.measure) for kind in summary.zoos}
         records += [line._asdict() | {"kind": kind} | scores for kind, scores in found.items() if scores]
         budgets[line.measure] = pd.Series([scores.get("budget_needed") for scores in found.values()], dtype=float).max()
-        cells = [cell for kind, scores in found.items() for cell in _cells(summary, kind, line, scores)]
+        scored = {kind: Scored(line.measure, summary.zoos[kind], scores) for kind, scores in found.items()}
+        cells = [_cell(column, scored[kind]) for kind in summary.zoos for column in columns[kind]]
         name = name_cell(line.measure, summary.infos[line.measure], noisy=pd.notna(budgets[line.measure]))
         if line.role == WITH_LABELS:  # it has no page to link to
             name = name._replace(measure="")
         rows.append([Cell(_SHORT_ROLES.get(line.role, line.role), in_paper=_role_in_paper(line)), name, *cells])
-    header, spans = ["", "measure"], []
+    header, spans, coloured = ["", "measure"], [], []
     for kind, zoos in summary.zoos.items():
-        headings = ["τ", "95%", "worst", "r", "R²"] if len(zoos) > 1 else ["τ", "95% interval", "r", "R²"]
-        spans.append((kind_name(kind, zoos), len(header), len(headings)))
-        header += headings
+        spans.append((kind_name(kind, zoos), len(header), len(columns[kind])))
+        coloured += [len(header) + place for place, column in enumerate(columns[kind]) if column.is_coloured]
+        header += [column.heading for column in columns[kind]]
     noisy, target = pd.Series(budgets, dtype=float), target_name(cards[0].target.name)
     counts = " and ".join(
         f"{counted(len(zoos), 'zoo')} of {kind_name(kind, zoos)}" for kind, zoos in summary.zoos.items()
@@ -83,7 +149,7 @@ def summary_table(cards: list[Scorecard]) -> Table:
             RowStyle("Families" if line.role in FAMILIES else "For comparison", line.role == OWN)
             for line in summary.lines
         ],
-        heat=tuple(i for i, heading in enumerate(header) if heading in ("τ", "worst", "r")),
+        heat=tuple(coloured),
     )
 
 
@@ -125,22 +191,13 @@ def _scores(summary: Summary, kind: str, measure: str) -> dict[str, float]:
     )
 
 
-def _cells(summary: Summary, kind: str, line: Line, scores: dict[str, float]) -> list[Cell]:
-    if not scores:
-        reasons = ((card.name, why_no_score(card, line.measure, "kendall")) for card in summary.zoos[kind])
-        dash = Cell(DASH, reason=next((f"{zoo}: {reason}" for zoo, reason in reasons if reason), ""))
-        return [dash, Cell(""), *[dash] * (3 if len(summary.zoos[kind]) > 1 else 2)]
-    direction, low, high = int(scores["direction"]), scores["kendall_low"], scores["kendall_high"]
-    tau, r, r2 = (score_cell(score, scores[score], direction, digits=2) for score in SUMMARY_SCORES)
-    if pd.notna(scores["rank"]) and scores["rank"] == 1:
-        tau = tau._replace(best=True)
-    elif scores["like_leader"] and pd.notna(low):
-        tau = tau._replace(text=f"{LIKE_LEADER}{tau.text}")
-    interval = interval_text(low * direction, high * direction)
-    if len(summary.zoos[kind]) == 1:
-        return [tau, Cell(interval, quiet=True), r, r2]
-    reach = interval and f"±{number(max(high - scores['kendall'], scores['kendall'] - low), 2)}"
-    return [tau, Cell(reach, quiet=True), score_cell("kendall", scores["worst"], direction, digits=2), r, r2]
+def _cell(column: SummaryColumn, scored: Scored) -> Cell:
+    if scored.scores:
+        return column.cell(scored)
+    if column.is_aside:
+        return Cell("")
+    reasons = ((zoo.name, why_no_score(zoo, scored.measure, "kendall")) for zoo in scored.zoos)
+    return Cell(DASH, reason=next((f"{zoo}: {reason}" for zoo, reason in reasons if reason), ""))
 
 
 def finding(summary: Summary) -> str:

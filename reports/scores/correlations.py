@@ -179,3 +179,6 @@ def tau_by_sample_size(columns: np.ndarray, target: np.ndarray, draws: int = 24)
         sums = columns[:, generator.permutation(columns.shape[1])].cumsum(1)[:, sizes - 1].round(9)
         taus.append([np.nan_to_num(tau(column, target)) for column in sums.T])
     return pd.Series(np.mean(taus, 0), sizes)
+
+
+CORRELATIONS = {"kendall": kendall, "spearman": spearman, "pearson": pearson}

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import controlled, correlations, regression
-from .panel import NoScore, Panel
-
-if TYPE_CHECKING:
-    from .scorecard import Scorecard
+from .measurements import Measurements
+from .score_matrix import NoScore, ScoreMatrix
 
 Columns = dict[str, np.ndarray]
-Formula = Callable[["Scorecard", Panel], Columns]
-"""Gives, for each column, a number for each measure of the panel. It raises `NoScore` if there is none."""
+Formula = Callable[[Measurements, ScoreMatrix], Columns]
+"""Gives, for each column, a number for each measure of the matrix. It raises `NoScore` if there is none."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,6 @@ class Score:
 
 
 SCORES: dict[str, Score] = {}
-CORRELATIONS = {"kendall": correlations.kendall, "spearman": correlations.spearman, "pearson": correlations.pearson}
 
 
 def _score(name: str, heading: str, **traits: Any) -> Callable[[Formula], Formula]:
@@ -72,42 +69,42 @@ def _score(name: str, heading: str, **traits: Any) -> Callable[[Formula], Formul
     return declare
 
 
-def _with_interval(name: str, card: "Scorecard", panel: Panel) -> Columns:
-    results = card.resampled(name, panel)
+def _with_interval(name: str, card: Measurements, matrix: ScoreMatrix) -> Columns:
+    results = card.bootstrapped(name, matrix)
     low, high = np.transpose([result.interval() for result in results])
-    for measure, end in zip(panel.names, low, strict=True):
+    for measure, end in zip(matrix.names, low, strict=True):
         if np.isnan(end):
             card.note(measure, "intervals", f"need {correlations.FEWEST_CONFIGURATIONS} configurations")
     return {name: np.array([result.value for result in results]), f"{name}_low": low, f"{name}_high": high}
 
 
-def _require_axes(panel: Panel) -> None:
-    if not panel.axes.shape[1]:
+def _require_axes(matrix: ScoreMatrix) -> None:
+    if not matrix.axes.shape[1]:
         raise NoScore("needs hyperparameters")
 
 
 @_score("kendall", "Kendall τ", signed=True, has_interval=True)
-def _kendall(card: "Scorecard", panel: Panel) -> Columns:
+def _kendall(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The share of pairs of models that the measure orders rightly, less the share that it orders wrongly."""
-    return _with_interval("kendall", card, panel)
+    return _with_interval("kendall", card, matrix)
 
 
 @_score("spearman", "Spearman ρ", signed=True, has_interval=True)
-def _spearman(card: "Scorecard", panel: Panel) -> Columns:
+def _spearman(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The correlation between the ranks of the measure and the ranks of the gap."""
-    return _with_interval("spearman", card, panel)
+    return _with_interval("spearman", card, matrix)
 
 
 @_score("pearson", "Pearson r", signed=True, has_interval=True)
-def _pearson(card: "Scorecard", panel: Panel) -> Columns:
+def _pearson(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The linear correlation between the measure and the gap."""
-    return _with_interval("pearson", card, panel)
+    return _with_interval("pearson", card, matrix)
 
 
 @_score("r2", "R²", has_interval=True)
-def _r2(card: "Scorecard", panel: Panel) -> Columns:
+def _r2(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The share of the gap's variance that a line through the measure explains, whichever way it slopes. It is r²."""
-    r, low, high = card.column("pearson").loc[list(panel.names)].to_numpy().T
+    r, low, high = _with_interval("pearson", card, matrix).values()
     return {
         "r2": r**2,
         "r2_low": np.where(low * high < 0, 0, np.minimum(low**2, high**2)),
@@ -115,30 +112,30 @@ def _r2(card: "Scorecard", panel: Panel) -> Columns:
     }
 
 
-def _heldout_fit(panel: Panel, *columns: np.ndarray) -> float:
-    return regression.heldout_r_squared(np.column_stack(columns), panel.target, panel.configuration)
+def _heldout_fit(matrix: ScoreMatrix, *columns: np.ndarray) -> float:
+    return regression.heldout_r_squared(np.column_stack(columns), matrix.target, matrix.configuration)
 
 
 @_score("r2_heldout", "held-out R²")
-def _r2_heldout(card: "Scorecard", panel: Panel) -> Columns:
+def _r2_heldout(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """R² when each configuration is predicted by a line through all the others."""
-    return {"r2_heldout": np.array([_heldout_fit(panel, x) for x in card.linear_values(panel).T])}
+    return {"r2_heldout": np.array([_heldout_fit(matrix, x) for x in card.linear_values(matrix).T])}
 
 
 @_score("r2_gain", "R² gain")
-def _r2_gain(card: "Scorecard", panel: Panel) -> Columns:
+def _r2_gain(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The held-out R² that the measure adds to a regression on the hyperparameters."""
-    _require_axes(panel)
-    design = regression.hyperparameter_design(panel.axes, card.levels, panel.configuration)
-    together = np.array([_heldout_fit(panel, design, x) for x in card.linear_values(panel).T])
-    return {"r2_gain": together - _heldout_fit(panel, design)}
+    _require_axes(matrix)
+    design = regression.hyperparameter_design(matrix.axes, card.levels, matrix.configuration)
+    together = np.array([_heldout_fit(matrix, design, x) for x in card.linear_values(matrix).T])
+    return {"r2_gain": together - _heldout_fit(matrix, design)}
 
 
 @_score("granulated_kendall", "granulated τ", signed=True, by_axis=True)
-def _granulated_kendall(card: "Scorecard", panel: Panel) -> Columns:
+def _granulated_kendall(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """Kendall τ among models that differ in one hyperparameter alone, averaged over the hyperparameters."""
-    _require_axes(panel)
-    by_axis = controlled.granulated_by_axis(panel)
+    _require_axes(matrix)
+    by_axis = controlled.granulated_by_axis(matrix)
     if not np.isfinite(by_axis).any():
         raise NoScore("no two models differ in one hyperparameter alone")
     columns = {f"granulated_kendall.{axis}": taus for axis, taus in zip(card.hparams, by_axis, strict=True)}
@@ -146,10 +143,10 @@ def _granulated_kendall(card: "Scorecard", panel: Panel) -> Columns:
 
 
 @_score("cmi", "CMI")
-def _cmi(card: "Scorecard", panel: Panel) -> Columns:
+def _cmi(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """How much the measure tells of the order of two gaps, once two hyperparameters are known."""
-    _require_axes(panel)
-    return {"cmi": controlled.conditional_mutual_information(panel)}
+    _require_axes(matrix)
+    return {"cmi": controlled.conditional_mutual_information(matrix)}
 
 
 @_score(
@@ -162,24 +159,24 @@ def _cmi(card: "Scorecard", panel: Panel) -> Columns:
 @_score(
     "sign_error", "sign-error", smaller_is_better=True, companions=("sign_error_max", "environments"), if_constant=0.5
 )
-def _sign_error(card: "Scorecard", panel: Panel) -> Columns:
+def _sign_error(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """How often the measure misorders two configurations that differ in one hyperparameter. Lower is better."""
-    _require_axes(panel)
-    errors = controlled.sign_errors(panel, card.directions(panel), card.test_size)
-    environments = np.full(len(panel.names), len(errors))
+    _require_axes(matrix)
+    errors = controlled.sign_errors(matrix, card.directions(matrix), card.test_size)
+    environments = np.full(len(matrix.names), len(errors))
     return {"sign_error": errors.mean(0), "sign_error_max": errors.max(0), "environments": environments}
 
 
 @_score("regret", "regret", smaller_is_better=True, companions=("picked",), if_constant=np.nan)
-def _regret(card: "Scorecard", panel: Panel) -> Columns:
+def _regret(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The test error of the model that the measure would pick, less the best test error. Lower is better."""
-    turned = panel.values * card.directions(panel)
+    turned = matrix.values * card.directions(matrix)
     picked = turned == turned.min(0)  # a tie is broken at random, so its errors are averaged
-    regret = (panel.test_error - panel.test_error.min()) @ picked / picked.sum(0)
-    return {"regret": regret, "picked": np.array([card.describe(panel.models[tied]) for tied in picked.T], object)}
+    regret = (matrix.test_error - matrix.test_error.min()) @ picked / picked.sum(0)
+    return {"regret": regret, "picked": np.array([card.describe(matrix.models[tied]) for tied in picked.T], object)}
 
 
 @_score("seconds", "seconds", smaller_is_better=True, needs_ranking=False)
-def _seconds(card: "Scorecard", panel: Panel) -> Columns:
+def _seconds(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The median time that the measure takes on one model. Lower is better."""
-    return {"seconds": np.array([card.measures[name].seconds for name in panel.names])}
+    return {"seconds": np.array([card.measures[name].seconds for name in matrix.names])}

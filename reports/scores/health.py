@@ -20,6 +20,7 @@ class Health:
         fitting: how many networks have at most 1% training error; None for other models.
         test_stderr: the mean standard error of a test error.
         reliability: Kendall tau of the configurations' gaps between two halves of their seeds.
+        failure: why the first model failed, if they all did.
     """
 
     models: int
@@ -28,6 +29,7 @@ class Health:
     highest_gap: float
     test_stderr: float
     reliability: float
+    failure: str = ""
 
     @property
     def faults(self) -> list[str]:
@@ -40,6 +42,8 @@ class Health:
         return [fault for fault, found in tests.items() if found]
 
     def __str__(self) -> str:
+        if self.failure:
+            return f"All {self.models} models failed: {self.failure}"
         parts = [f"{self.models} models" if self.fitting is None else f"{self.fitting} of {self.models} models fit"]
         if np.isfinite(self.lowest_gap):
             parts.append(f"gaps {self.lowest_gap:.3f} to {self.highest_gap:.3f}")

@@ -5,20 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from .correlations import DRAWS, Resampled
-from .panel import NoScore, Panel
+from .score_matrix import NoScore, ScoreMatrix
 
 _GROUPS = 10
 
 
 def jackknifed(
-    score_of: Callable[[Panel], np.ndarray], panel: Panel, values: np.ndarray, known: int
+    score_of: Callable[[ScoreMatrix], np.ndarray], matrix: ScoreMatrix, values: np.ndarray, known: int
 ) -> list[Resampled]:
     """Leave out each of a few groups of the `known` configurations, and scale the moves from the scores `values`."""
-    configurations = len(np.unique(panel.configuration))
+    configurations = len(np.unique(matrix.configuration))
     groups = min(_GROUPS, configurations)
-    group = np.random.default_rng(0).permutation(known)[panel.configuration] % groups
+    group = np.random.default_rng(0).permutation(known)[matrix.configuration] % groups
     try:
-        without = np.array([score_of(panel.on_rows(group != left_out)) for left_out in range(groups)])
+        without = np.array([score_of(matrix.on_rows(group != left_out)) for left_out in range(groups)])
     except NoScore:
         without = np.full((groups, len(values)), np.nan)
     draws = np.resize(values + np.sqrt(groups - 1) * (without - without.mean(0)), (DRAWS, len(values)))

@@ -5,8 +5,8 @@ import pandas as pd
 
 from ...zoo.support.errors import InputError
 from ...zoo.support.names import named
-from .correlations import Mean, Resampled
-from .definitions import CORRELATIONS, SCORES
+from .correlations import CORRELATIONS, Mean, Resampled
+from .definitions import SCORES
 from .label_worth import worth_in_labels
 from .measure_info import MeasureInfo
 from .sampling_noise import budget_needed

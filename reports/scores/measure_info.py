@@ -22,6 +22,7 @@ class MeasureInfo:
         title: its name in a paper.
         settings: the options, budget, seed and feature layer that are not at their defaults, as text.
         version: equal for two columns only if their code and all their settings are.
+        estimates: `gap` or `test_error`, if its value is on that scale.
         needs: what it sees besides one model and its training set.
         is_fixed_by_rows: whether its standard error is only that of the unlabelled rows, which no seed changes.
         missing: why some models have no value.
@@ -38,6 +39,7 @@ class MeasureInfo:
     settings: str = ""
     budget: float = 1.0
     version: str = ""
+    estimates: str | None = None
     needs: tuple[str, ...] = ()
     is_fixed_by_rows: bool = False
     seconds: float = np.nan
@@ -57,9 +59,10 @@ class MeasureInfo:
             definition=column.get("definition") or known.get("definition") or column["summary"],
             settings=column.get("settings", ""),
             budget=column.get("budget", 1.0),
-            version=digest(column.get("key"), sorted(column.get("reads", {}).values())),
+            version=digest(column.get("key")),
+            estimates=column.get("estimates"),
             needs=tuple(column.get("needs", ())),
-            is_fixed_by_rows=column["family"] == "unlabelled" and not column.get("options"),
+            is_fixed_by_rows="unlabelled" in column.get("needs", ()) and not column.get("counts"),
         )
 
     @property

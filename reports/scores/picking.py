@@ -15,10 +15,6 @@ from .health import FITS_BELOW
 RECORDS_FILE = Path(__file__).with_name("track_records.json")
 """`make docs` writes it from the results on the development zoos."""
 
-_DISAGREEMENTS = ("trusted_disagreement", "committee_disagreement", "seed_disagreement")
-"""Each is a share of the unlabelled inputs, less the training error."""
-ERROR_ESTIMATES = (*_DISAGREEMENTS, "confidence_drop", "low_margin_share")
-"""With the training error added back, these are on the scale of the test error."""
 _NOT_OF_CHECKPOINTS = ("inverse_training_size", "training_steps", "training_speed", "noise")
 
 
@@ -43,7 +39,7 @@ class Ranking(NamedTuple):
     """
 
     measure: str
-    record: TrackRecord
+    record: TrackRecord | None
     predicted: pd.Series | None
     stderr: pd.Series
     rank: pd.Series
@@ -58,11 +54,15 @@ def _usable(results: Results) -> pd.DataFrame:
     return results.table[results.models["status"] == "ok"]
 
 
+def _estimates(results: Results, measure: str) -> str | None:
+    return results.manifest["measures"][measure].get("estimates")
+
+
 def _badness(results: Results, measure: str, table: pd.DataFrame) -> pd.Series:
     """Lower is better. A model that underfits has a small gap too, so it goes behind those that fit."""
     values = table[measure].astype(float) * results.manifest["measures"][measure]["direction"]
-    if measure in ERROR_ESTIMATES:
-        return values + table["train_error"]
+    if estimates := _estimates(results, measure):
+        return values + table["train_error"] if estimates == "gap" else values
     underfits = table["train_error"] > table["train_error"].min() + FITS_BELOW
     return values.mask(underfits, np.finfo(np.float32).max * (1 + table["train_error"]))
 
@@ -97,19 +97,21 @@ def _stderrs(results: Results, measure: str) -> pd.Series:
 
 
 def ranking(results: Results, measures: list[str]) -> Ranking | None:
-    """None if none of these measures has a record better than chance, and a value for every model."""
+    """None if no measure with a value for every model estimates the error or has a record better than chance."""
     records = stored_records()
     candidates = [name for name in _complete(results) if name in measures and name in records and records[name].tau > 0]
-    if not candidates:
+    candidates.sort(key=lambda name: -records[name].tau)
+    # An estimate of the error ranks better than any measure of the training set, even if it has no record yet.
+    estimates = [name for name in (*candidates, *_complete(results)) if name in measures and _estimates(results, name)]
+    if (measure := next(iter(estimates + candidates), None)) is None:
         return None
-    measure = max(candidates, key=lambda name: records[name].tau)
     badness, stderr = _badness(results, measure, _usable(results)), _stderrs(results, measure)
-    if measure in _DISAGREEMENTS and not results.manifest["test_size"]:
+    if _estimates(results, measure) == "gap" and not results.manifest["test_size"]:
         # Without test data, the training error that is added back is that of the very sample that was taken off.
         stderr = (stderr**2 - _stderrs(results, "train_error").fillna(0) ** 2).clip(lower=0) ** 0.5
     values, errors = badness.to_numpy(), stderr.fillna(0).to_numpy()
     better = [(value - values > 2 * np.hypot(error, errors)).sum() for value, error in zip(values, errors, strict=True)]
     rank = pd.Series(better, badness.index, dtype="Int64") + 1
-    predicted = badness.clip(0, 1) if measure in ERROR_ESTIMATES else None
+    predicted = badness.clip(0, 1) if _estimates(results, measure) else None
     order = badness.sort_values(kind="stable").index
-    return Ranking(measure, records[measure], predicted, stderr, rank[order])
+    return Ranking(measure, records.get(measure), predicted, stderr, rank[order])

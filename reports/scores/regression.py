@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...zoo.support.errors import InputError
 from .correlations import standardised
-from .panel import NoScore, groups_by_size, in_chunks
+from .score_matrix import NoScore, groups_by_size, in_chunks
 
 MAX_JOINT = 14
 _MAX_LEVELS = 16

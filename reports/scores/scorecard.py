@@ -7,124 +7,53 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ...zoo.support.cells import level_text, ordered_levels
 from ...zoo.support.errors import InputError
 from ...zoo.support.names import named
 from ...zoo.support.reasons import Cause, Reason
 from . import correlations, regression
-from .correlations import Bootstrap, Resampled
-from .definitions import CORRELATIONS, SCORES, Formula, Score
-from .health import Health, noise_ceiling, test_stderr
+from .correlations import CORRELATIONS, Resampled
+from .definitions import SCORES, Formula, Score
+from .health import noise_ceiling, test_stderr
 from .jackknife import jackknifed
-from .measure_info import MeasureInfo, matching
-from .panel import NoScore, Panel, group_numbers
+from .measure_info import matching
+from .measurements import Measurements
 from .sampling_noise import budget_needed, noise_ratios
+from .score_matrix import NoScore, ScoreMatrix
 from .verdicts import compared_by, verdicts
 
 _FEWEST_MODELS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scorecard:
-    """Scores are computed when first asked for. One that does not exist is NaN, with its reason in `notes`.
+class Scorecard(Measurements):
+    """Scores are computed when first asked for. One that does not exist is NaN, with its reason in `notes`."""
 
-    Attributes:
-        values: a row a model and a column a measure; NaN where there is no value.
-        target: the gap, or whatever else is predicted; all finite.
-        hparams: a row a model. Models that agree on all of them are seeds of one configuration.
-        remarks: what was left out, and why.
-        labels: the models' names.
-        stderrs: like `values`, the standard error of each over the measures' random draws.
-        validation: a row a model and a column a labelled row. The mean of any columns estimates the target.
-        kind: `networks`, `sklearn`, or both.
-    """
-
-    name: str
-    values: pd.DataFrame
-    target: pd.Series
-    hparams: pd.DataFrame
-    measures: dict[str, MeasureInfo]
-    test_size: int | None = None
-    test_error: pd.Series | None = None
-    labels: pd.Series | None = None
-    stderrs: pd.DataFrame | None = None
-    validation: pd.DataFrame | None = None
-    average_seeds: bool = False
-    log: bool = False
-    kind: str = ""
-    title: str = ""
-    joins_leaderboard: bool = True
-    health: Health | None = None
-    remarks: tuple[str, ...] = ()
     _computed: dict[Formula, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
-    _resamples: dict[tuple[str, str, bytes], Resampled] = field(default_factory=dict, init=False, repr=False)
-    _notes: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
-    def levels(self) -> list[list[object]]:
-        """The values of each hyperparameter, in order."""
-        return [ordered_levels(column) for _, column in self.hparams.items()]
-
-    @cached_property
-    def _level_numbers(self) -> np.ndarray:
-        numbers = np.zeros(self.hparams.shape, int)
-        for i, known in enumerate(self.levels):
-            numbers[:, i] = pd.Index(known, dtype=object).get_indexer(self.hparams.iloc[:, i])
-        return numbers
-
-    @cached_property
-    def configuration(self) -> np.ndarray:
-        """Numbered by content, so that sorting a table does not change the bootstrap's draws."""
-        if len(self.hparams.columns):
-            return group_numbers(self._level_numbers)
-        return np.argsort(np.lexsort([*self.values.to_numpy(float).T, self.target.to_numpy(float)]))
-
-    @cached_property
-    def _bootstrap(self) -> Bootstrap:
-        return Bootstrap(int(self.configuration.max(initial=0)) + 1)
-
-    @property
-    def n(self) -> int:
-        return len(np.unique(self.configuration)) if self.average_seeds else len(self.target)
-
-    def panel(self, names: list[str]) -> Panel:
-        """The models that have a value for each of these measures."""
-        values, target = self.values[names].to_numpy(float), self.target.to_numpy(float)
-        panel = Panel(
-            names=tuple(names),
-            values=values,
-            target=target,
-            axes=self._level_numbers,
-            configuration=self.configuration,
-            test_error=target if self.test_error is None else self.test_error.to_numpy(float),
-            models=np.arange(len(target)),
-        ).on_rows(np.isfinite(values).all(1))
-        return panel.averaged() if self.average_seeds else panel
-
-    @cached_property
-    def _panels(self) -> list[Panel]:
+    def _matrices(self) -> list[ScoreMatrix]:
         """Measures grouped by the models they cover, so that each group is scored at once."""
         groups: dict[bytes, list[str]] = {}
         for name, present in zip(self.values, np.isfinite(self.values.to_numpy(float)).T, strict=True):
             groups.setdefault(present.tobytes(), []).append(name)
-        return [self.panel(names) for names in groups.values()]
+        return [self.matrix(names) for names in groups.values()]
 
     @cached_property
     def obstacles(self) -> dict[str, Reason]:
         """The measures that have no score at all, each with the reason."""
         found = {}
-        for panel in self._panels:
-            for name, values in zip(panel.names, panel.values.T, strict=True):
+        for matrix in self._matrices:
+            for name, values in zip(matrix.names, matrix.values.T, strict=True):
                 if len(self.target) and not len(values):
                     found[name] = self.measures[name].missing
-                elif obstacle := _obstacle(values, panel.target):
+                elif obstacle := _obstacle(values, matrix.target):
                     found[name] = obstacle
         return found
 
     @cached_property
     def _overview(self) -> pd.DataFrame:
         """Each measure's `n`, and whether it covers every model."""
-        sizes = {name: len(panel) for panel in self._panels for name in panel.names}
+        sizes = {name: len(matrix) for matrix in self._matrices for name in matrix.names}
         columns = {
             "family": [self.measures[name].family for name in self.values],
             "direction": [self.measures[name].direction for name in self.values],
@@ -142,12 +71,12 @@ class Scorecard:
 
     def _compute(self, score: Score) -> pd.DataFrame:
         found = {column: dict.fromkeys(self.values.columns, np.nan) for column in score.columns(list(self.hparams))}
-        for panel in self._panels:
-            names = [name for name in panel.names if name not in self.obstacles or not score.needs_ranking]
+        for matrix in self._matrices:
+            names = [name for name in matrix.names if name not in self.obstacles or not score.needs_ranking]
             if not names:
                 continue
             try:
-                columns = score.formula(self, panel.only(names))
+                columns = score.formula(self, matrix.only(names))
             except NoScore as reason:
                 for name in names:
                     self.note(name, score.name, str(reason))
@@ -156,57 +85,22 @@ class Scorecard:
                     found[column].update(zip(names, values, strict=True))
         return pd.DataFrame(found, self._overview.index)
 
-    def note(self, measure: str, subject: str, text: str) -> None:
-        """Record why a measure lacks a score, an interval or a logarithm."""
-        self._notes.setdefault(measure, {})[subject] = text
-
-    def why_no(self, measure: str, score: str) -> str:
-        return self._notes.get(measure, {}).get(score, "")
-
-    def directions(self, panel: Panel) -> np.ndarray:
-        return np.array([self.measures[name].direction for name in panel.names])
-
-    def linear_values(self, panel: Panel) -> np.ndarray:
-        """The values that Pearson and the regressions see."""
-        if not self.log:
-            return panel.values
-        values = panel.values.copy()
-        for name, column in zip(panel.names, values.T, strict=True):
-            if (column > 0).all() and not name.startswith("log_"):
-                np.log(column, out=column)
-            else:
-                self.note(name, "log", "not positive, or a logarithm already")
-        return values
-
-    def describe(self, models: np.ndarray) -> str:
-        """The first of some models that a measure ties, by its name and its hyperparameters."""
-        first = int(models[0])
-        settings = [f"{axis}={level_text(level)}" for axis, level in self.hparams.iloc[first].items()]
-        name = [] if self.labels is None or self.average_seeds else [str(self.labels.iloc[first])]
-        text = " ".join(name + settings) or f"row {first + 1}"
-        return text if len(models) == 1 else f"{text}, tied with {len(models) - 1} more"
-
-    def resampled(self, score: str, panel: Panel) -> list[Resampled]:
-        """A score of each of the panel's measures, on the resamples that all measures share."""
+    def resampled(self, score: str, matrix: ScoreMatrix) -> list[Resampled]:
+        """A score of each of the matrix's measures, on the resamples that all measures share."""
         if score == "r2":
-            return [Resampled(r.value**2, r.draws**2, r.configurations) for r in self.resampled("pearson", panel)]
+            return [Resampled(r.value**2, r.draws**2, r.configurations) for r in self.resampled("pearson", matrix)]
         if score not in CORRELATIONS:
-            scores = self.column(score).loc[list(panel.names), score].to_numpy(float)
+            scores = self.column(score).loc[list(matrix.names), score].to_numpy(float)
             formula, known = SCORES[score].formula, self.configuration.max() + 1
-            return jackknifed(lambda some: np.asarray(formula(self, some)[score]), panel, scores, known)
-        values, results = self.linear_values(panel) if score == "pearson" else panel.values, []
-        for name, x in zip(panel.names, values.T, strict=True):
-            if (key := (score, name, panel.models.tobytes())) not in self._resamples:
-                self._resamples[key] = self._bootstrap.run(CORRELATIONS[score], x, panel.target, panel.configuration)
-            results.append(self._resamples[key])
-        return results
+            return jackknifed(lambda some: np.asarray(formula(self, some)[score]), matrix, scores, known)
+        return self.bootstrapped(score, matrix)
 
     def on_every_model(self, score: str) -> dict[str, Resampled]:
         """The score of each measure that covers all the models. A constant one gets what chance would."""
         complete = self._overview.index[self._overview["complete"]]
         scores = self.column(score)[score]
         scored = [name for name in complete if np.isfinite(scores[name])]
-        found = dict(zip(scored, self.resampled(score, self.panel(scored)), strict=True)) if scored else {}
+        found = dict(zip(scored, self.resampled(score, self.matrix(scored)), strict=True)) if scored else {}
         chance, configurations = SCORES[score].if_constant, len(np.unique(self.configuration))
         for name in complete:
             if name not in found and name in self.constant and np.isfinite(chance):
@@ -269,14 +163,14 @@ class Scorecard:
         if self.average_seeds:
             seeds = np.bincount(self.configuration)
             variance = np.bincount(self.configuration, variance) / seeds**2
-        return noise_ceiling(self.panel([]).target, np.sqrt(variance))
+        return noise_ceiling(self.matrix([]).target, np.sqrt(variance))
 
     @cached_property
     def tau_by_labels(self) -> pd.Series:
         """The mean τ of the error on random labelled rows, by their number; empty without validation rows."""
         if self.validation is None or self.n < _FEWEST_MODELS:
             return pd.Series(dtype=float)
-        return correlations.tau_by_sample_size(self._by_unit(self.validation), self.panel([]).target)
+        return correlations.tau_by_sample_size(self._by_unit(self.validation), self.matrix([]).target)
 
     def _by_unit(self, table: pd.DataFrame) -> np.ndarray:
         """A row for each thing that is scored: a model, or a configuration if seeds are averaged."""
@@ -291,8 +185,8 @@ class Scorecard:
             else:
                 names += matching([wanted], self.measures) or [named(wanted, self.measures, "measure")]
         names = list(dict.fromkeys(names))
-        panel = self.panel(names)
-        return regression.joint_regression(self.linear_values(panel), panel.target, names).set_index("measure")
+        matrix = self.matrix(names)
+        return regression.joint_regression(self.linear_values(matrix), matrix.target, names).set_index("measure")
 
     def versus(self, measure: str, score: str = "kendall") -> pd.DataFrame:
         """Is `measure` better than each other one? Paired over the same resamples, and corrected by Holm's method."""
@@ -301,10 +195,10 @@ class Scorecard:
             raise InputError(f"{measure} has no score on {self.name}: {obstacle}")
         pairs, sizes = {}, {}
         for other in self.values.columns.drop(measure):
-            panel = self.panel([measure, other])
-            if not any(_obstacle(values, panel.target) for values in panel.values.T):
-                ours, theirs = map(Resampled.times, self.resampled(compared_by(score), panel), self.directions(panel))
-                pairs[other], sizes[other] = [(ours, theirs)], len(panel)
+            matrix = self.matrix([measure, other])
+            if not any(_obstacle(values, matrix.target) for values in matrix.values.T):
+                ours, theirs = map(Resampled.times, self.resampled(compared_by(score), matrix), self.directions(matrix))
+                pairs[other], sizes[other] = [(ours, theirs)], len(matrix)
         table = verdicts(pairs)
         table.insert(0, "n", pd.Series(sizes, dtype=int))
         return table

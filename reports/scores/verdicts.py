@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...zoo.support.errors import InputError
-from .correlations import Mean, Resampled, holm
-from .definitions import CORRELATIONS
+from .correlations import CORRELATIONS, Mean, Resampled, holm
 
 LEVEL = 0.05
 Pairs = Sequence[tuple[Resampled, Resampled]]

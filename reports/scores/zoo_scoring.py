@@ -20,6 +20,8 @@ from .scorecard import Scorecard
 from .versions import aligned
 
 _QUANTITIES = ("gap", "test_error", "loss_gap")
+_TRAINING_ERRORS_TO_ADD: dict[tuple[str | None, str], int] = {("gap", "test_error"): 1, ("test_error", "gap"): -1}
+"""To turn what a measure estimates into the target."""
 _PER_EXAMPLE = {
     "norm": lambda value, m: value / np.sqrt(m),
     "square": lambda value, m: value / m,
@@ -56,14 +58,36 @@ def scorecards(
         protocol, target=_target_meant(protocol.target, results), group_by=_axis_meant(protocol, results)
     )
     with_target = [one for one in results if protocol.target in _targets_of(one)]
-    cards = aligned([card for one in with_target for card in _parts_of(one, protocol)])
-    if all_join:
-        cards = [replace(card, joins_leaderboard=True) for card in cards]
+    cards = []
+    for one, holder in zip(with_target, _holders(with_target), strict=True):
+        for card in _parts_of(one, protocol):
+            remarks = (*card.remarks, f"Its models are all in {holder} too, so they count there alone.")
+            if holder:
+                cards.append(replace(card, joins_leaderboard=False, remarks=remarks))
+            else:
+                cards.append(replace(card, joins_leaderboard=True) if all_join else card)
+    cards = aligned(cards)
     if measures is not None:
         known = {name: info for card in cards for name, info in card.measures.items()}
         wanted = [pattern if matching([pattern], known) else named(pattern, known, "measure") for pattern in measures]
         cards = [_with_measures(card, matching(wanted, card.measures)) for card in cards]
     return [on_common_models(card) if protocol.common else card for card in cards]
+
+
+def _holders(results: list[Results]) -> list[str | None]:
+    """For each zoo, another that has all its models, as after its file was renamed. The fuller of two twins counts."""
+    ids = [
+        set(one.models["id" if "id" in one.models else "weights"]) if "weights" in one.models else set()
+        for one in results
+    ]
+    sizes = [(len(ids[place]), len(one.manifest["measures"]), -place) for place, one in enumerate(results)]
+    fullest_first = sorted(range(len(results)), key=sizes.__getitem__, reverse=True)
+    return [
+        next(
+            (results[other].name for other in fullest_first if sizes[other] > size and own and own <= ids[other]), None
+        )
+        for own, size in zip(ids, sizes, strict=True)
+    ]
 
 
 def _with_measures(card: Scorecard, names: list[str]) -> Scorecard:
@@ -126,7 +150,7 @@ def _scorecard(results: Results, rows: pd.Series, suffix: str, protocol: Protoco
     # With no hyperparameter left, seeds would pass for configurations.
     if suffix and (varies := (hparams.nunique() > 1).to_numpy()).any():
         hparams = hparams.loc[:, varies]
-    values, stderrs, infos = _measures(results, table, models)
+    values, stderrs, infos = _measures(results, table, models, quantity)
     title = f"{results.name}{suffix} v{manifest['version']}"
     if manifest["description"]:
         title += f": {manifest['description']}"
@@ -158,6 +182,7 @@ def _scorecard(results: Results, rows: pd.Series, suffix: str, protocol: Protoco
     gaps, errors = table[f"gap{ending}"][healthy.target.index], table[f"test_error{ending}"].to_numpy(float)
     health = Health(
         models=len(table),
+        failure=str(models.get("reason", models["status"]).iloc[0]) if (models["status"] == "error").all() else "",
         fitting=int((fits & is_network).sum()) if is_network.all() else None,
         lowest_gap=float(gaps.min()),
         highest_gap=float(gaps.max()),
@@ -185,7 +210,7 @@ def _validation(
 
 
 def _measures(
-    results: Results, table: pd.DataFrame, models: pd.DataFrame
+    results: Results, table: pd.DataFrame, models: pd.DataFrame, quantity: str
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[str, MeasureInfo]]:
     """The values, their standard errors and their descriptions, with each capacity measure also per example."""
     details = results.details[results.details["model"].isin(table["model"])]
@@ -198,9 +223,11 @@ def _measures(
     )
     values, stderrs, infos = {}, {}, {}
     for name, column in results.manifest["measures"].items():
-        values[name] = table[name].astype(float)
-        stderrs[name] = errors.get(name, 0.0)
         info = MeasureInfo.of_column(column)
+        values[name] = table[name].astype(float)
+        if sign := _TRAINING_ERRORS_TO_ADD.get((info.estimates, quantity)):
+            values[name] = (values[name] + sign * table["train_error"]).round(12)  # so that equal shares stay tied
+        stderrs[name] = errors.get(name, 0.0)
         infos[name] = replace(info, seconds=seconds.get(name, np.nan), missing=reasons.get(name, NOT_RUN))
         if column["per_example"] and values[name].notna().any():
             scale, size = _PER_EXAMPLE[column["per_example"]], models["train_size"].astype(float)

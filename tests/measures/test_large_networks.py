@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from gapbench.bench import Settings
-from gapbench.bench.cache.keys import columns_for
+from gapbench.bench.engine.columns import columns_for
 from gapbench.measures import evaluate, registered
 from gapbench.measures.estimators.curvature import top_curvature
 from gapbench.measures.estimators.numerics import eigenvectors, rough_passes
@@ -49,7 +49,7 @@ def test_precision_follows_the_budget_and_yields_to_a_sample_count():
     assert found.options({"rows": 500})["precision"] == 0
     assert found.options({"rows": 500, "precision": 0.1})["precision"] == 0.1
     (column,), _ = columns_for(Settings(["hessian_trace"], options={"hessian_trace": {"rows": 500}}))
-    assert column.entry["settings"] == "rows=500"
+    assert column.settings == "rows=500"
 
 
 def test_a_small_network_uses_all_its_samples():

@@ -102,7 +102,7 @@ def _open(name: str, spec: DataSpec, folder: Path, role: str = "train", like: An
         return _table(path, spec, folder, role, like)
     if path.exists() or path.suffix:
         raise InputError(
-            f"'{name}' is not a built-in data set, a CSV or Parquet file, an npz file, an image folder or FILE.py:function"
+            f"'{name}' is not a built-in data set, a CSV, Parquet or npz file, an image folder or FILE.py:function"
         )
     raise unknown("data set", name, BUILT_IN_NAMES)
 

@@ -116,7 +116,9 @@ class TableRows(Rows):
 
     def without(self, columns: Collection[str]) -> "TableRows":
         kept = [i for i, name in enumerate(self.columns) if name not in columns]
-        return TableRows(self.x[:, kept], self.y, [self.columns[i] for i in kept], [self.words[i] for i in kept])
+        return TableRows(
+            np.asarray(self.x)[:, kept], self.y, [self.columns[i] for i in kept], [self.words[i] for i in kept]
+        )
 
 
 def numeric_table(path: Path, label: str) -> TableRows:

@@ -1,6 +1,7 @@
 """Text classifiers and tokenizers from the `transformers` library, which is an extra. No remote code is run."""
 
 import json
+import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -100,3 +101,74 @@ def pretrained_classifier(source: str, input_shape: Shape, classes: int) -> nn.M
             **_located(source), num_labels=classes, ignore_mismatched_sizes=True, dtype=torch.float32
         )
     return Unpacking(_with_padding(module), Packing.of_text(input_shape[0] // 2))
+
+
+def downloaded(name: str) -> Path:
+    """The folder of a model on the Hub, with its settings, its tokenizer and one copy of its weights."""
+    with _library(name):
+        from huggingface_hub import snapshot_download  # pyright: ignore[reportMissingImports]
+
+        repository, _, revision = name.partition("@")
+        try:
+            for weights in ("*.safetensors", "*model*.bin"):
+                patterns = ["*.json", "*.txt", "*.model", weights]
+                files: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+                folder = Path(snapshot_download(repository, revision=revision or None, **files))
+                if any(folder.glob(weights)):
+                    return folder
+        except (OSError, ValueError) as error:
+            reason = describe(error)[:120]
+            raise InputError(f"no such checkpoint: {name} is not a file, a folder or on the Hub. {reason}") from error
+    raise InputError(f"{name} on the Hub has no weights for torch")
+
+
+def output_names_of_base(adapter: str) -> list[str] | None:
+    """Of the model that an adapter's settings name."""
+    base = _base_of(json.loads(adapter))
+    with _library(base) as transformers:
+        return output_names(transformers.AutoConfig.from_pretrained(**_located(base)).id2label)
+
+
+def _base_of(settings: dict[str, Any]) -> str:
+    if not (base := settings.get("base_model_name_or_path")):
+        raise InputError("the adapter does not name its base model: give `--model FILE.py:function`, which returns it")
+    return f"{base}@{settings['revision']}" if settings.get("revision") else base
+
+
+def with_adapter(base: Any, adapter: str, weights: Mapping[str, Tensor], name: str) -> nn.Module:
+    """The `base` model, or else the one that the adapter's settings name, with the adapter merged into it."""
+    try:
+        import peft  # pyright: ignore[reportMissingImports]
+    except ImportError as error:
+        raise InputError(
+            f"{name} is an adapter, which needs peft: install gapbench with its extra, '.[text]'"
+        ) from error
+    settings = json.loads(adapter)
+    if base is None:
+        base = _base_under(weights, _base_of(settings), name)
+    try:
+        if not isinstance(model := base, peft.PeftModel):
+            model = peft.get_peft_model(base, peft.PeftConfig.from_peft_type(**settings))
+        expected = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+        strangers = peft.set_peft_model_state_dict(model, dict(weights)).unexpected_keys
+        if unmatched := sorted({*strangers, *expected.keys() - weights.keys()}):
+            raise ValueError(f"these weights do not match: {listing(unmatched, 4)}")
+        return model.merge_and_unload()
+    except (ValueError, RuntimeError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"the adapter {name} cannot be merged into its base model. {describe(error)}") from error
+
+
+def _base_under(weights: Mapping[str, Tensor], source: str, name: str) -> nn.Module:
+    """An adapter does not say how many classes it has, but it holds its head."""
+    heads = [tensor for key, tensor in weights.items() if re.search(r"\.(classifier|out_proj|score)\.weight$", key)]
+    with _library(source) as transformers:
+        config = transformers.AutoConfig.from_pretrained(**_located(source))
+        if heads and len(heads[-1]) != config.num_labels:
+            config.num_labels = len(heads[-1])
+        module, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+            **_located(source), config=config, ignore_mismatched_sizes=True, output_loading_info=True
+        )
+    random = {*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])}
+    if lacking := sorted(key for key in random if f"base_model.model.{key}" not in weights):
+        raise InputError(f"{name} is not a trained classifier: it has no weights for {listing(lacking, 4)}")
+    return _with_padding(module)

@@ -1,1 +1,1 @@
-"""Models as bytes: state dicts, users' checkpoints and tree arrays."""
+"""Models as bytes: state dicts and tree arrays."""

@@ -106,7 +106,8 @@ def _layout(text: str, expected: str | None) -> tuple[str, int]:
 
 def _frame(text: str, separator: str, start: int, may_lack_labels: bool) -> pd.DataFrame:
     reader = _reader(text, separator)
-    records = {reader.line_num: cells for row in islice(reader, start, None) if any(cells := [*map(str.strip, row)])}
+    numbered = ((reader.line_num, [*map(str.strip, row)]) for row in islice(reader, start, None))
+    records = {line: cells for line, cells in numbered if any(cells)}
     if len(records) < 2:
         raise InputError("no header with rows below it was found")
     header = next(iter(records.values()))

@@ -109,10 +109,23 @@ def import_closure(path: Path) -> set[Path]:
     return found
 
 
-def fingerprint(path: Path, *, with_gapbench: bool = True) -> str:
+def own_files(path: Path) -> list[Path]:
+    """A user's file, with the modules that it imports apart from libraries and gapbench."""
+    return sorted(file for file in import_closure(path) if not is_first_party(file))
+
+
+def fingerprint(path: Path, *, with_gapbench: bool = False) -> str:
     """Changes when the code in `path` or in its imports does, and not when the files move.
 
     Take it after importing the file, which may add to the path that its imports are found on.
     """
-    files = [file for file in import_closure(path) if with_gapbench or not is_first_party(file)]
-    return digest(sorted(parse_source(file.read_bytes()).digest for file in files))
+    path = path.resolve()
+    files = import_closure(path) if with_gapbench else own_files(path)
+    code = {file: parse_source(file.read_bytes()).digest for file in files}
+    if len(helpers := code.keys() - {path}) < 2:
+        return digest(sorted(code.values()))
+    # Two helpers could swap their contents, so their names count too.
+    names = {
+        file: file.relative_to(path.parent if file.is_relative_to(path.parent) else file.parent) for file in helpers
+    }
+    return digest(code.get(path), sorted((name.as_posix(), code[file]) for file, name in names.items()))

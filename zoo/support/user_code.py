@@ -164,7 +164,7 @@ class UserFunction:
             raise InputError(f"'{reference}' is not of the form FILE.py:function")
         file = UserFile.read(folder / Path(path).expanduser())
         file.function(name)
-        return cls(file, name, digest(fingerprint(file.path, with_gapbench=False), name))
+        return cls(file, name, digest(fingerprint(file.path), name))
 
     @property
     def function(self) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..storage.checkpoint_contents import read_checkpoint
+from ..checkpoints.contents import read_checkpoint
 from ..storage.state_dicts import load_weights
 from ..support.errors import InputError
 from ..support.reads import file_digest

@@ -1,13 +1,14 @@
 """What a long job says before it starts, and as it goes."""
 
+from collections import Counter
+
 import pytest
 
 from gapbench.bench import Settings
-from gapbench.bench.cache.keys import columns_for
 from gapbench.bench.cli.options import MeasureOptions, WorkOptions
-from gapbench.bench.engine import costs, progress
-from gapbench.bench.engine.forecast import TRAINING, Forecast, advice
-from gapbench.bench.engine.pace import Pace
+from gapbench.bench.engine import progress
+from gapbench.bench.engine.columns import columns_for
+from gapbench.bench.engine.time_estimates import TRAINING, Speed, TimeEstimate, advice, seconds_to_measure
 from gapbench.measures import Network, Trees, registered
 
 
@@ -16,25 +17,29 @@ def test_a_log_names_the_running_measure_and_judges_the_time_left_by_the_work_do
     monkeypatch.setattr(progress, "say", said.append)
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
     with progress.progress_bar("own", 2, work=100) as advance:
-        advance(1, finished=False, now="margin")
-        advance(9, finished=False, now="cdnv")
-        advance(40)
+        advance(1, "margin")
+        advance(9, "cdnv")
+        advance(40, None)
     assert said[:2] == ["own: 0/2 models, 6 min left, now cdnv", "own: 1/2 models, 80 s left"]
+
+
+def estimate_of(seconds):
+    return TimeEstimate(seconds=Counter(seconds))
 
 
 def test_advice_gives_the_time_the_costliest_measures_and_a_way_out():
     seconds = {TRAINING: 300, "cheap": 1, "slow": 240, "slower": 250, "some": 50}
-    time, costliest, way_out = advice([Forecast(seconds=seconds), Forecast(seconds={"slow": 60})], 1)
+    time, costliest, way_out = advice([estimate_of(seconds), estimate_of({"slow": 60})], 1)
     assert time == "This will take about 15 min, of which training takes 5 min."
     assert costliest == "The measures that cost most are slow (5 min), slower (4 min), some (50 s)."
     assert "--quick" in way_out
-    assert len(advice([Forecast(seconds={TRAINING: 900, "cheap": 1})], 1)) == 1
-    assert advice([Forecast(seconds=seconds)], 0.02)[-1].startswith("To shorten it, --measures picks")
+    assert len(advice([estimate_of({TRAINING: 900, "cheap": 1})], 1)) == 1
+    assert advice([estimate_of(seconds)], 0.02)[-1].startswith("To shorten it, --measures picks")
 
 
 def seconds_of(names, rows=5000, view=Network, **settings):
     columns, _ = columns_for(Settings(measures=names, **settings))
-    return costs.measure_seconds(columns, Pace(view=view, row=1.0), rows)
+    return seconds_to_measure(columns, Speed(view=view, row=1.0), rows)
 
 
 def test_costs_follow_the_sample_counts_and_shared_work_is_paid_once():

@@ -18,10 +18,10 @@ import pytest
 
 from cifar import write_cifar10
 from gapbench.bench import Settings, estimate, run
-from gapbench.bench.cache.keys import columns_for
-from gapbench.bench.cache.store import Store
 from gapbench.bench.engine.backends import backend
-from gapbench.bench.engine.isolation import Job
+from gapbench.bench.engine.columns import columns_for
+from gapbench.bench.engine.workers import Job
+from gapbench.bench.store.store import Store
 from gapbench.reports import read_results
 from gapbench.zoo.spec import parse_zoo, read_zoo
 from gapbench.zoo.support.errors import InputError
@@ -213,17 +213,17 @@ def test_damaged_files_are_made_again(zoo, tmp_path, in_process):
 
 
 def test_a_full_disk_loses_nothing_that_was_finished(zoo, tmp_path, monkeypatch, in_process):
-    add, room = Store.add, iter(range(20))
+    add, room = Store.put, iter(range(20))
 
-    def add_until_full(store, model, fact):
+    def add_until_full(store, model, record):
         if next(room, None) is None:
-            with (store.folder / "records" / f"{model}.jsonl").open("ab") as file:
+            with (store.root / "records" / f"{model}.jsonl").open("ab") as file:
                 file.write(b"\n0123")
             raise OSError(28, "No space left on device")
-        add(store, model, fact)
+        add(store, model, record)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Store, "add", add_until_full)
+        patch.setattr(Store, "put", add_until_full)
         run(zoo, few(tmp_path / "runs"))
     resumed = run(zoo, few(tmp_path / "runs"))
     assert (resumed.made, resumed.computed, resumed.failures) == (0, 7 * len(FEW) - 9, [])
@@ -399,14 +399,14 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(zoo, tmp_pat
 
 def test_a_dask_cluster_that_starts_with_one_thread_and_grows_is_used_in_full(tmp_path):
     distributed = pytest.importorskip("distributed")
-    (tmp_path / "parcel").write_text("sent")
+    (tmp_path / "input").write_text("sent")
 
-    def task(first_step, parcels):
+    def task(first_step, inputs):
         start = time.time()
         time.sleep(0.4)
-        yield start, time.time(), os.getppid(), parcels["p"].read_text(), str(parcels["p"])
+        yield start, time.time(), os.getppid(), inputs["p"].read_text(), str(inputs["p"])
 
-    job, done = Job(files=pickle.dumps([]), task=cloudpickle.dumps(task), parcels={"p": tmp_path / "parcel"}), []
+    job, done = Job(files=pickle.dumps([]), task=cloudpickle.dumps(task), inputs={"p": tmp_path / "input"}), []
     settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**settings) as cluster:
 
@@ -424,7 +424,7 @@ def test_a_dask_cluster_that_starts_with_one_thread_and_grows_is_used_in_full(tm
             run_jobs(jobs())
     _, _, parents, contents, paths = zip(*done, strict=True)
     assert most_at_once() == len(set(parents)) == 4 and os.getpid() not in parents
-    assert set(contents) == {"sent"} and str(tmp_path / "parcel") not in paths
+    assert set(contents) == {"sent"} and str(tmp_path / "input") not in paths
 
 
 @pytest.mark.slow

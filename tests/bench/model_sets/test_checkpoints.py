@@ -13,11 +13,11 @@ import safetensors.torch
 import torch
 
 from gapbench.bench import Settings, measure_checkpoints, run
-from gapbench.bench.model_sets.checkpoint_files import read_hyperparameters
 from gapbench.measures import evaluate
 from gapbench.reports import read_results, score_zoos
 from gapbench.reports.scores.leaderboard import boards
 from gapbench.reports.scores.picking import ranking
+from gapbench.zoo.checkpoints.files import read_hyperparameters
 from gapbench.zoo.data.data_spec import DataSpec
 from gapbench.zoo.support.errors import InputError
 from tiny import blobs, fit
@@ -153,7 +153,7 @@ def test_any_name_and_shards_and_the_same_weights_in_another_file(saved, in_proc
 
 
 def test_work_is_done_once(saved, in_process):
-    """One module is built to read all the files, and one to measure each. The training rows pass through it once."""
+    """One module is built to read all the files, and one to measure each. Apart from one check, rows pass once."""
     counting = "def counted():\n    module, log = make(), open('log', 'a', 1)\n    print('built', file=log)\n"
     counting += "    module.register_forward_pre_hook(lambda _, x: print(len(x[0]), file=log))\n    return module\n"
     Path("net.py").write_text(FACTORY + counting)
@@ -162,7 +162,7 @@ def test_work_is_done_once(saved, in_process):
         ["saved/run2.pt", "saved/=odd.pt"], "net.py:counted", data, Settings(["margin", "cdnv"])
     )
     log = Path("log").read_text().split()
-    assert not outcome.failures and (log.count("built"), log.count("60")) == (1 + 2, 2 * 2)
+    assert not outcome.failures and (log.count("built"), log.count("60")) == (1 + 2, 1 + 2 * 2)
 
 
 def test_lists_and_accents_in_a_table_of_hyperparameters(tmp_path):

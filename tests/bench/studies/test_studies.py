@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gapbench.bench import Settings, run_study
-from gapbench.bench.studies import STUDIES, combine, lab
+from gapbench.bench.studies import STUDIES, combine, study_context
 from gapbench.bench.studies.evidence import Interval, correlation, mean_interval, ratio
 from gapbench.measures import registered
 from gapbench.reports import read_results
@@ -45,7 +45,9 @@ def thinned(grid):
 
 def tiny_study(name, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        lab, "parse_zoo", lambda source, folder: parse_zoo(source | {"grid": [*map(thinned, source["grid"])]}, folder)
+        study_context,
+        "parse_zoo",
+        lambda source, folder: parse_zoo(source | {"grid": [*map(thinned, source["grid"])]}, folder),
     )
     monkeypatch.setattr(combine, "registered", lambda: {name: registered()[name] for name in CANDIDATES})
     findings = run_study(name, Settings(out=tmp_path, budget=0.02, jobs=1), data="digits", train_size=32, seeds=2)

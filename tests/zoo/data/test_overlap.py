@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.tree import DecisionTreeClassifier
 
 from gapbench.bench import DataSpec, Settings, measure_checkpoints, run
-from gapbench.bench.cache.keys import columns_for
+from gapbench.bench.engine.columns import columns_for
 from gapbench.bench.model_sets import checkpoint_data
 from gapbench.measures import evaluate
 from gapbench.reports import Protocol, score_zoos
@@ -133,7 +133,9 @@ def test_a_large_dataset_is_measured_again_when_its_labels_change(all_data_is_la
     torch.save(module.state_dict(), "a.pt")
     for y, to_compute in ((Y, 1), (Y, 0), (1 - Y, 1)):
         np.save("y.npy", y)
-        outcome = measure_checkpoints(["a.pt"], "net.py:make", "net.py:Labelled", Settings(["training_loss"], jobs=1))
+        outcome = measure_checkpoints(
+            ["a.pt"], "net.py:make", "net.py:Labelled", Settings(["training_loss"], jobs=1), allow_underfit=True
+        )
         expected = evaluate(module, X, y, ["training_loss"]).value.item()
         assert outcome.computed == to_compute
         assert outcome.results[0].table.training_loss.item() == pytest.approx(expected, 1e-5)

@@ -18,8 +18,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from gapbench.measures import evaluate
+from gapbench.zoo.checkpoints.contents import read_checkpoint
 from gapbench.zoo.storage import tree_arrays
-from gapbench.zoo.storage.checkpoint_contents import read_checkpoint
 from gapbench.zoo.storage.state_dicts import load_weights
 from gapbench.zoo.storage.tree_arrays import from_arrays, to_arrays
 from gapbench.zoo.support.errors import InputError

@@ -44,7 +44,7 @@ def test_any_saved_form_gives_the_same_numbers(tmp_path, form):
     card = score(tmp_path / "t.csv", "gap", hparams=["depth"])
     assert card.target.tolist() == pytest.approx([0.125, 0.25, 0.5, 0.375, 0.625, 0.75])
     assert card.values.columns.tolist() == ["norm"] and card.configuration.tolist() == [2, 2, 0, 0, 1, 1]
-    assert card.panel(["norm"]).values.ravel().tolist() == [1234.5, 980.25, 2100.75, 12500]
+    assert card.matrix(["norm"]).values.ravel().tolist() == [1234.5, 980.25, 2100.75, 12500]
 
 
 @pytest.mark.parametrize(

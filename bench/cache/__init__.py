@@ -1,1 +1,0 @@
-"""What is kept between runs, and the keys that it is kept under."""

@@ -1,0 +1,1 @@
+"""What is kept between runs, and the result files that are made from it."""

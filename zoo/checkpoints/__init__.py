@@ -1,0 +1,1 @@
+"""Users' checkpoints: finding their files, and turning those into modules without running code from them."""
