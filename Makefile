@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 # The tests start many processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow lint docs
+.PHONY: run test test-slow test-recovery lint docs
 
 run: $(VENV)/installed
 	@$(BIN)/bench run --all
@@ -17,6 +17,9 @@ test: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(PYTEST) -m slow
+
+test-recovery: $(VENV)/installed-dev
+	$(PYTEST) -m recovery
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,18 +1,19 @@
 import contextlib
 import copy
-import json
 import re
 import runpy
 import shlex
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from gapbench.bench import Settings, run
 from gapbench.bench.cli.commands import app
-from gapbench.measures import evaluate
-from gapbench.reports import known_measures
+from gapbench.measures import evaluate, registered
+from gapbench.reports import known_measures, read_results
 from gapbench.reports.result_files import read_manifest
 from gapbench.reports.scores import picking
 from gapbench.zoo.spec import parse_zoo
@@ -56,13 +57,24 @@ def test_the_track_records_are_those_of_the_published_results():
     assert GENERATE["track_records_text"]() == picking.RECORDS_FILE.read_text("utf-8"), "run `make docs`"
 
 
-def test_the_confirmation_suite_was_measured_by_the_code_that_was_frozen():
-    frozen = json.loads((ROOT / "docs/results/frozen.json").read_bytes())
-    for zoo in (*SUITES["development"], *SUITES["confirmation"]):
-        columns = read_manifest(ROOT / "docs/results" / zoo)["measures"]
-        assert {name: column["key"] for name, column in columns.items()} == frozen.get(
-            f"measures of {zoo}", frozen["measures"]
-        ), zoo
+def test_the_published_measures_are_those_of_the_catalogue():
+    """No default or direction has changed since the confirmation zoos were measured."""
+    for zoo in set(SUITES["confirmation"]) - {"trec_minilm"}:
+        for name, column in read_manifest(ROOT / "docs/results" / zoo)["measures"].items():
+            found = registered()[name]
+            shared = {option: value for option, value in found.defaults.items() if option in column["options"]}
+            assert (found.direction, shared) == (column["direction"], column["options"]), name
+
+
+def test_published_trees_that_are_trained_again_give_the_published_values(tmp_path, in_process):
+    published = read_results(ROOT / "docs/results/trees")
+    spec = published.manifest["spec"]
+    few = spec | {"grid": [spec["grid"][0] | {"max_depth": spec["grid"][0]["max_depth"][:2], "criterion": "gini"}]}
+    alone = [name for name, found in registered().items() if found.built_in and "peers" not in found.needs]
+    again = run(parse_zoo(few), Settings(alone, out=tmp_path)).results[0].table.set_index("model")
+    expected = published.table.set_index("model").loc[again.index, ["test_error", *alone]]
+    assert len(again) > 2 and expected.count(axis=1).min() > 20
+    pd.testing.assert_frame_equal(again[expected.columns], expected, rtol=1e-6)
 
 
 def test_the_summary_of_one_suite_comes_from_the_published_files(bench):
@@ -84,10 +96,15 @@ def on_a_small_zoo(words, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("run", [on_a_small_zoo, pytest.param(WALKTHROUGHS["run_program"], marks=pytest.mark.slow)])
-def test_the_walkthroughs_run_and_print_what_they_show(run, tmp_path, in_process):
+@pytest.mark.parametrize(
+    "run_command", [on_a_small_zoo, pytest.param(WALKTHROUGHS["run_program"], marks=pytest.mark.slow)]
+)
+def test_the_walkthroughs_run_and_print_what_they_show(run_command, tmp_path, in_process):
     for page in WALKTHROUGHS["PAGES"]:
-        fresh, shown = outputs_in(WALKTHROUGHS["replayed"](page, tmp_path, run)), outputs_in(page.read_text("utf-8"))
+        fresh, shown = (
+            outputs_in(WALKTHROUGHS["replayed"](page, tmp_path, run_command)),
+            outputs_in(page.read_text("utf-8")),
+        )
         assert len(fresh) == len(shown) > 1
         for new, old in zip(fresh, shown, strict=True):
             # The figures depend on the zoos and the processor, but the words that the page shows should be there.

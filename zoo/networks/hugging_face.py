@@ -148,7 +148,9 @@ def with_adapter(base: Any, adapter: str, weights: Mapping[str, Tensor], name: s
         base = _base_under(weights, _base_of(settings), name)
     try:
         if not isinstance(model := base, peft.PeftModel):
-            model = peft.get_peft_model(base, peft.PeftConfig.from_peft_type(**settings))
+            model = peft.get_peft_model(
+                base, peft.PeftConfig.from_peft_type(**settings | {"base_model_name_or_path": None})
+            )
         expected = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
         strangers = peft.set_peft_model_state_dict(model, dict(weights)).unexpected_keys
         if unmatched := sorted({*strangers, *expected.keys() - weights.keys()}):

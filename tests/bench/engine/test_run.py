@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import json
 import os
 import pickle
 import random
@@ -177,6 +178,7 @@ def test_a_failing_plugin_loses_its_own_cell_and_is_tried_again(bench, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.recovery
 def test_a_plugin_that_runs_out_of_memory_gets_a_new_process(tmp_path):
     (tmp_path / "z.toml").write_text('data = "digits"\n[[grid]]\nmodel = "tree"\nmax_depth = 1')
     sources = {"before": "return os.getpid()", "greedy": "raise MemoryError", "after": "return os.getpid()"}
@@ -257,6 +259,7 @@ def is_gone(pid):
 
 
 @pytest.mark.slow
+@pytest.mark.recovery
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_interrupted_killed_and_simultaneous_runs_end_the_same(zoo, tmp_path, in_process):
     command = [*COMMAND, "--zoo", zoo, "--budget", "0.1", "--jobs", "1", "--out", tmp_path / "runs"]
@@ -333,6 +336,7 @@ def test_wrong_calls_are_refused_before_any_work(tmp_path, monkeypatch, argument
 
 
 @pytest.mark.slow
+@pytest.mark.recovery
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(zoo, tmp_path):
     distributed = pytest.importorskip("distributed")
     plugin = tmp_path / "home" / "mine.py"
@@ -395,6 +399,39 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(zoo, tmp_pat
             process.wait()
     pd.testing.assert_frame_equal(values(tmp_path / "runs"), values(tmp_path / "local"), check_exact=True)
     assert not list(tmp_path.glob("[ab]/runs"))
+
+
+@pytest.mark.slow
+@pytest.mark.recovery
+def test_a_dask_cluster_that_dies_gets_a_sentence_for_each_loss(tmp_path):
+    pytest.importorskip("distributed")
+    (tmp_path / "z.toml").write_text('data = "digits"\n[[grid]]\nmodel = "tree"\nmax_depth = [1, 2, 3]')
+    (tmp_path / "mine.py").write_text(f"import time\n{MEASURE}def waits(model): time.sleep(60)")
+    address_file, log = tmp_path / "scheduler.json", tmp_path / "log"
+
+    def start(*arguments):
+        where = ["--scheduler-file", address_file, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+        return subprocess.Popen([sys.executable, "-m", "dask", *arguments, *where], stderr=subprocess.DEVNULL)
+
+    processes = [start("scheduler", "--port", "0"), start("worker", "--nthreads", "1", "--no-nanny")]
+    try:
+        wait_until(lambda: address_file.exists() and address_file.read_text().endswith("}"))
+        address = json.loads(address_file.read_text())["address"]
+        command = [*COMMAND, "--zoo", "z.toml", "--measures", "margin", "--plugin", "mine.py", "--scheduler", address]
+        with log.open("w") as errors:
+            processes.append(subprocess.Popen(command, cwd=tmp_path, stderr=errors))
+        wait_until(lambda: "training: 3 models" in log.read_text())
+        said = log.read_text().count("No Dask worker is connected")
+        processes[1].kill()
+        wait_until(lambda: log.read_text().count("No Dask worker is connected") > said)
+        processes[0].kill()
+        assert processes[2].wait(90) == 1
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    lines = log.read_text().splitlines()
+    assert "the Dask scheduler no longer answers" in lines[-1] and len(lines) < 6, lines
 
 
 def test_a_dask_cluster_that_starts_with_one_thread_and_grows_is_used_in_full(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gapbench.bench import Settings, load_model, run, write_report
+from gapbench.bench import Settings, estimate, load_model, run, write_report
 from gapbench.bench.store.store import Store
 from gapbench.measures import evaluate
 from gapbench.reports import read_results, score_zoos
@@ -134,3 +134,31 @@ def test_malformed_result_files_give_a_clear_error_or_the_right_values(stored):
             )
         path.write_bytes(original)
     assert refused > 180
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("fixture", ["format_1", "format_2"])
+def test_what_only_reads_writes_nothing(fixture, tmp_path):
+    out = Path(shutil.copytree(FIXTURES / fixture, tmp_path / "runs"))
+    before, results = files_in(out), read_results(out / "tiny")
+    assert estimate(parse_zoo(results.manifest["spec"]), Settings(["margin"], out=out)).to_train["tiny"] == 0
+    assert load_model(results.table.model[0], out).card["seed"] == 0 and score_zoos(out)
+    assert files_in(out) == before
+
+
+def test_the_last_release_of_format_2_costs_no_work(tmp_path, in_process, monkeypatch):
+    """Its zoo has an architecture with two helpers, whose id has changed since, and a plugin that reads a file."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "format_2_last", tmp_path / "project"))
+    before, names = read_results("runs/own").table, ["margin", "frobenius_norm", "committee_disagreement"]
+    assert load_model(before.model[0], folder=".").model[1].out_features == 8
+    outcome = run("own.toml", Settings(names))
+    assert (outcome.made, outcome.computed) == (0, 0) and before.scaled.notna().all()
+    pd.testing.assert_frame_equal(read_results("runs/own").table, before, check_like=True)
+
+    wide, narrow = Path("wide.py").read_text(), Path("narrow.py").read_text()
+    Path("wide.py").write_text(narrow)
+    Path("narrow.py").write_text(wide)
+    assert run("own.toml", Settings(names)).made == 2

@@ -1,34 +1,26 @@
 """Each study at a tiny size, and the rule that turns a result into a verdict."""
 
-import math
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
+from matplotlib.figure import Figure
 
 from gapbench.bench import Settings, run_study
 from gapbench.bench.studies import STUDIES, combine, study_context
 from gapbench.bench.studies.evidence import Interval, correlation, mean_interval, ratio
+from gapbench.bench.studies.study_context import StudyContext
 from gapbench.measures import registered
 from gapbench.reports import read_results
 from gapbench.zoo.spec import parse_zoo
 from gapbench.zoo.support.errors import InputError
 
-STRONG, POSITIVE, NEGATIVE = (0.7, math.inf), (0, math.inf), (-math.inf, 0)
-MORE, LESS = (1, math.inf), (-math.inf, 1)
-# For each finding, the range in which its first interval has to lie to agree with the claim.
-CLAIMED = {
-    "regions": [*[STRONG] * 5, LESS, MORE, STRONG],
-    "early": [STRONG, STRONG, POSITIVE],
-    "stability": [(1 / 1.5, 1.5), LESS, None],
-    "local-complexity": [LESS, (0.8, 1.2), POSITIVE, POSITIVE, NEGATIVE],
-    "collapse": [LESS, LESS, MORE, MORE, *[LESS] * 4, None, POSITIVE, POSITIVE],
-    "transfer": [POSITIVE, NEGATIVE] * 2,
-    "width": [*[NEGATIVE] * 9, *[POSITIVE] * 5],
-    "combine": [(0.05, math.inf)],
-}
+COUNTS = [f"region_count{ending}" for ending in ("", "_2d", "_3d", "_4d", "_5d", "_random_direction", "_hull")]
+NORMS = ["frobenius_norm", "distance_from_init", "path_norm", "group_norm", "log_spectral_product"]
 CANDIDATES = ("region_count", "parameter_count", "output_entropy", "training_loss", "frobenius_norm", "noise")
 
 
@@ -55,21 +47,85 @@ def tiny_study(name, tmp_path, monkeypatch):
     return pd.read_csv(findings.folder / "findings.csv")
 
 
-@pytest.mark.parametrize("name", [name for name in STUDIES if name != "invariance"])
-def test_each_verdict_follows_from_the_interval_beside_it(name, tmp_path, monkeypatch, in_process):
-    findings = tiny_study(name, tmp_path, monkeypatch)
-    claims, checked = CLAIMED[name], 0
-    if name == "width":  # a setting in which no network fits has no finding
-        claims = claims[-len(findings) :]
-    for finding, claimed in zip(findings.itertuples(), claims, strict=True):
-        if claimed and (printed := re.search(r"\[(\S+), (\S+)\]", finding.result)):
-            (low, high), (least, most) = map(float, printed.groups()), claimed
-            if {low, high} & {least, most}:  # rounding hides the side
-                continue
-            inside, outside = least < low and high < most, high < least or most < low
-            assert (finding.verdict == "agrees", finding.verdict == "disagrees") == (inside, outside), finding
-            checked += 1
-    assert checked
+def logarithm(table, axis):
+    return np.log(table[axis].astype(float) + 1e-4) if axis in table else 0 * table.gap
+
+
+def regions(table, sign):
+    hardness = 20 + logarithm(table, "batch_size") - logarithm(table, "lr") - logarithm(table, "weight_decay")
+    hardness += logarithm(table, "max_depth")
+    return {"gap": hardness / 100} | dict.fromkeys(COUNTS, 50 + sign * hardness)
+
+
+def early(table, sign):
+    hardness = 10 + logarithm(table, "batch_size") - logarithm(table, "lr") + table.seed / 100
+    return {"gap": hardness / 100, "region_count": 50 + sign * hardness}
+
+
+def width(table, sign):
+    size = logarithm(table, "width")
+    return {"train_error": 0, "test_error": 0.5 - sign * size / 50} | dict.fromkeys(NORMS, 20 - size)
+
+
+def collapse(table, sign):
+    softness = logarithm(table, "lr") + logarithm(table, "weight_decay") + logarithm(table, "gc_penalty")
+    complexity = np.exp(sign * (logarithm(table, "batch_size") - softness) / 10)
+    return {"geometric_complexity_embedding": complexity, "cdnv": complexity, "geometric_collapse": complexity**sign}
+
+
+def local_complexity(table, sign):
+    drift = 1 if sign > 0 else 1 + table.epoch
+    complexity = drift * (2 - sign * 100 * table.weight_decay * 0.9) * table.init_scale
+    following = dict.fromkeys(["local_rank", "total_variation"], complexity**sign)
+    return {"local_complexity": complexity, "largest_lipschitz": 1, "attacked_accuracy": complexity**-sign} | following
+
+
+def stability(table, sign):
+    return {"train_error": 0, "region_count": table.lr**-sign, "curvature": table.lr**-sign} if "lr" in table else {}
+
+
+def transfer(table, sign):
+    return dict.fromkeys(["geometric_complexity_embedding", "geometric_collapse"], (1 + table.index) ** float(sign))
+
+
+# Each gives the columns of a world in which the paper is right (sign 1) or wrong (−1), and the findings that it settles.
+WORLDS = {
+    "regions": (regions, slice(None)),
+    "early": (early, slice(None)),
+    "width": (width, slice(None)),
+    "collapse": (collapse, [*range(8), 9]),
+    "local-complexity": (local_complexity, slice(None)),
+    "stability": (stability, [0, 1]),
+    "transfer": (transfer, slice(None)),
+}
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_study_agrees_where_its_paper_is_made_right_and_disagrees_where_it_is_made_wrong(
+    name, tmp_path, monkeypatch, in_process
+):
+    (world, settled), real_run = WORLDS[name], StudyContext.run
+    if name == "transfer":  # CDNV rises with the row, and accuracy falls
+        monkeypatch.setattr(StudyContext, "probe", lambda _, zoo, *__, **___: {i: [i, -i] for i in zoo.table.index})
+    for sign, verdict in ((1, "agrees"), (-1, "disagrees")):
+
+        def planted(*arguments, sign=sign):
+            experiment = real_run(*arguments)
+            return replace(experiment, table=experiment.table.assign(**world(experiment.table, sign)))
+
+        monkeypatch.setattr(StudyContext, "run", planted)
+        findings = tiny_study(name, tmp_path, monkeypatch).iloc[settled]
+        # A few configurations leave even a perfect correlation unclear.
+        assert set(findings.verdict) - {"unclear"} == {verdict}, findings.to_string()
+        monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # the first world has drawn them
+
+
+def test_a_combination_is_scored_on_the_zoo_that_it_never_saw(tmp_path, monkeypatch, in_process):
+    tiny_study("combine", tmp_path, monkeypatch)
+    (fold,) = pd.read_csv(tmp_path / "studies/combine/combine.csv").query("held_out == 'trees'").itertuples()
+    table = read_results(tmp_path / "studies/combine/trees").table
+    expected = scipy.stats.kendalltau(table[fold.single.removesuffix("/m")], table.gap).statistic
+    assert abs(fold.single_tau) == pytest.approx(abs(expected))
 
 
 def test_a_second_run_of_a_study_loads_no_model(tmp_path, monkeypatch, in_process):
