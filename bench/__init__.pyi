@@ -3,10 +3,10 @@ from .estimates import estimate_checkpoints as estimate_checkpoints
 from .listing import catalogue as catalogue
 from .listing import check as check
 from .listing import new_plugin as new_plugin
+from .measuring import DataSpec as DataSpec
+from .measuring import measure_checkpoints as measure_checkpoints
 from .reporting import write_figure as write_figure
 from .reporting import write_report as write_report
-from .running import DataSpec as DataSpec
-from .running import measure_checkpoints as measure_checkpoints
 from .running import run as run
 from .settings import Settings as Settings
 from .stored import drop_columns as drop_columns

@@ -22,10 +22,11 @@ from .engine.peers import Peers
 from .engine.revisions import at_current_revision
 from .engine.runner import open_folder
 from .engine.time_estimates import TimeEstimate, advice
+from .measuring import with_threads_for
 from .model_sets.checkpoints import Checkpoints
 from .model_sets.model_set import ModelSet
 from .model_sets.zoos import ZooModels
-from .running import Zoos, specs_for, with_threads_for
+from .running import Zoos, specs_for
 from .settings import Settings
 from .store.store import Store
 from .store.upgrade import upgrade_store

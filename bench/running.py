@@ -1,25 +1,19 @@
-"""`bench run` and `bench measure`: open the model sets, and hand them to the engine."""
+"""`bench run`: open zoos, and hand them to the engine."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
-import joblib
-
-from ..zoo.data.data_spec import DataSpec
-from ..zoo.spec import ZooSpec, read_zoo
 from ..zoo.support.errors import InputError
 from ..zoo.support.suites import SUITES
-from ..zoo.zoo import Zoo
-from .engine.columns import columns_for
-from .engine.runner import OnResults, Outcome, open_runner
-from .model_sets.checkpoints import Checkpoints
-from .model_sets.zoos import ZooModels
+from .finished_runs import note_as_finished, outcome_if_finished
+from .outcome import OnResults, Outcome
 from .settings import Settings
-from .store.store import Store
 
-Zoos = str | Path | ZooSpec | Sequence[str | Path | ZooSpec]
+if TYPE_CHECKING:
+    from ..zoo.spec import ZooSpec
+
+Zoos: TypeAlias = "str | Path | ZooSpec | Sequence[str | Path | ZooSpec]"
 
 
 def run(
@@ -35,62 +29,39 @@ def run(
         on_results: called as each zoo finishes, with its results and the names of the measures asked for.
     """
     settings = settings or Settings()
+    if outcome := outcome_if_finished(_listed(zoos), settings):
+        if on_results:
+            for results in outcome.results:
+                on_results(results, outcome.measures)
+        return outcome
+    # These take seconds to import.
+    from ..zoo.zoo import Zoo
+    from .engine.columns import columns_for
+    from .engine.runner import open_runner
+    from .model_sets.zoos import ZooModels
+    from .store.store import Store
+
     specs = specs_for(zoos)
     columns, plugins = columns_for(settings)
     opened = [Zoo(spec) for spec in specs]
     with open_runner(Store(settings.out), settings) as runner:
-        return runner.run([ZooModels(zoo, runner.store, settings) for zoo in opened], columns, plugins, on_results)
+        outcome = runner.run([ZooModels(zoo, runner.store, settings) for zoo in opened], columns, plugins, on_results)
+        if all(column.function.built_in for column in columns):
+            note_as_finished(_listed(zoos), settings, outcome)
+    return outcome
 
 
-def specs_for(zoos: Zoos) -> list[ZooSpec]:
-    wanted = [zoos] if isinstance(zoos, str | Path | ZooSpec) else zoos
-    expanded = [one for zoo in wanted for one in (SUITES.get(zoo, [zoo]) if isinstance(zoo, str) else [zoo])]
+def _listed(zoos: Zoos) -> list:
+    return list(zoos) if isinstance(zoos, Sequence) and not isinstance(zoos, str) else [zoos]
+
+
+def specs_for(zoos: Zoos) -> list["ZooSpec"]:
+    from ..zoo.spec import ZooSpec, read_zoo
+
+    expanded = [one for zoo in _listed(zoos) for one in (SUITES.get(zoo, [zoo]) if isinstance(zoo, str) else [zoo])]
     specs: dict[str, ZooSpec] = {}
     for spec in (zoo if isinstance(zoo, ZooSpec) else read_zoo(zoo) for zoo in expanded):
         first = specs.setdefault(spec.name.casefold(), spec)
         if (first.source, first.folder.resolve()) != (spec.source, spec.folder.resolve()):
             raise InputError(f"two different zoos are named '{spec.name}': give one another `name`")
     return list(specs.values())
-
-
-def measure_checkpoints(
-    checkpoints: Sequence[Path | str],
-    model: str | None,
-    data: DataSpec | str,
-    settings: Settings | None = None,
-    *,
-    init: Path | str | None = None,
-    hparams: Path | str | None = None,
-    key: str | None = None,
-    name: str = "checkpoints",
-    classes: Sequence[str | int] | None = None,
-    allow_underfit: bool = False,
-) -> Outcome:
-    """Measure saved networks. With test data, their gaps are computed too.
-
-    Args:
-        checkpoints: files, folders to search, or names of models on the Hugging Face Hub.
-        model: `FILE.py:function`, which returns the untrained module. It is passed those columns of `hparams`
-            that it has parameters for. None will do for folders of Hugging Face text classifiers.
-        data: an npz file, a table, an image folder, a built-in data set or `FILE.py:function`.
-        settings: the measures, and where and how to run.
-        init: the weights before training: one file for all, or a folder with a file of the same name for each.
-        hparams: a CSV file with a column of checkpoint names and a column for each hyperparameter.
-        key: where the weights are in a checkpoint, if several entries fit.
-        name: the folder under `settings.out` that gets the result files.
-        classes: the labels or class folders, in the order of the outputs.
-        allow_underfit: go on even if every checkpoint does badly on its training data.
-    """
-    settings = settings or Settings()
-    columns, plugins = columns_for(settings)
-    details: dict[str, Any] = {"init": init, "hparams": hparams, "key": key, "name": name, "classes": classes}
-    store = Store(settings.out)
-    model_set = Checkpoints(checkpoints, model, data, store, settings, allow_underfit=allow_underfit, **details)
-    with open_runner(store, with_threads_for(model_set, settings)) as runner:
-        return runner.run([model_set], columns, plugins)
-
-
-def with_threads_for(model_set: Checkpoints, settings: Settings) -> Settings:
-    """A lone large model should get every core. This follows the models and not `jobs`, so values do not either."""
-    shared_out = 1 if settings.scheduler else max(1, joblib.cpu_count() // len(model_set.models))
-    return replace(settings, threads=settings.threads or shared_out)

@@ -17,7 +17,7 @@ torch.set_num_threads(1)
 
 
 def pytest_collection_finish():
-    """statsmodels collects garbage in every call of Holm's method, which is slow over all the libraries' objects."""
+    """Collecting garbage is slow over all the libraries' objects."""
     gc.freeze()
 
 

@@ -173,10 +173,12 @@ def listed(values: list[str] | None) -> list[str] | None:
 
 
 def measure_options(assignments: list[str] | None) -> dict[str, dict[str, Any]]:
-    from ...measures import Sweep
+    if not assignments:
+        return {}
+    from ...measures import Sweep  # with torch
 
     options: dict[str, dict[str, Any]] = {}
-    for assignment in assignments or []:
+    for assignment in assignments:
         target, equals, text = assignment.partition("=")
         measure, _, option = target.strip().rpartition(".")
         if not (equals and measure and option):

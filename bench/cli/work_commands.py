@@ -21,7 +21,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..engine.runner import Outcome
+    from ..outcome import Outcome
 
 
 @with_option_groups

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ...zoo.support.names import counted
 from ...zoo.support.user_code import UserFile, check_compatible
 from ..messages import say
 from ..model_sets.model_set import ModelSet
+from ..outcome import OnResults, Outcome
 from ..settings import Settings
 from ..store.export import export
 from ..store.finding import find_folder
@@ -31,26 +32,7 @@ from .tasks import Probe, versions
 from .time_estimates import advice
 from .workers import Failure
 
-OnResults = Callable[[Results, list[str]], None]
 _SECONDS_WORTH_ANNOUNCING = 60
-
-
-@dataclass
-class Outcome:
-    """
-    Attributes:
-        results: of each zoo, as written to its folder.
-        measures: the names of the columns that this run asked for.
-        made: how many models were trained, or seen for the first time.
-        computed: how many values were computed rather than found in the store.
-        failures: a line for each kind of failure.
-    """
-
-    results: list[Results] = field(default_factory=list)
-    measures: list[str] = field(default_factory=list)
-    made: int = 0
-    computed: int = 0
-    failures: list[str] = field(default_factory=list)
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import scipy
 
-from .correlations import tau
-from .pairs import below_in_both, few_at_a_time, weight_below
-from .score_matrix import NoScore, ScoreMatrix, group_numbers, groups_by_size, in_chunks
+from .correlations import taus
+from .pairs import above_by_groups, order_signs, ordered_by_groups
+from .score_matrix import NoScore, ScoreMatrix, group_numbers, groups_by_size, in_chunks, on_all_cores
 
 _MAX_SETTINGS = 500
 _MAX_SEED_PAIRS = 10**8
@@ -22,24 +22,22 @@ def _lines_along(matrix: ScoreMatrix, axis: int) -> Iterator[np.ndarray]:
             yield varying
 
 
-def _sign(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a > b).astype(np.int8) - (a < b)
-
-
 def _taus_within(matrix: ScoreMatrix, groups: np.ndarray) -> Iterator[np.ndarray]:
     """Tau-b as (groups, measures): small groups from all their pairs, large ones by sorting.
 
     A measure that ties a whole group orders nothing there, and gets 0. Leaving the group out would reward ties.
     """
     groups = groups[np.ptp(matrix.target[groups], axis=1) > 0]
-    if groups.shape[1] > 200:
-        yield from (np.nan_to_num([[tau(x, matrix.target[rows]) for x in matrix.values[rows].T]]) for rows in groups)
+    if groups.shape[1] > 1000:
+        yield from (np.nan_to_num([taus(matrix.values[rows], matrix.target[rows])]) for rows in groups)
         return
     first, second = np.triu_indices(groups.shape[1], 1)
     for rows in in_chunks(groups, len(first) * matrix.values.shape[1]):
-        values, target = (_sign(v[rows[:, first]], v[rows[:, second]]) for v in (matrix.values, matrix.target[:, None]))
-        untied = np.count_nonzero(values, axis=1) * np.count_nonzero(target, axis=1)
-        yield (values * target).sum(1) / np.sqrt(untied.clip(1))
+        values, target = (
+            order_signs(v[rows[:, first]], v[rows[:, second]]) for v in (matrix.values, matrix.target[:, None])
+        )
+        untied = np.abs(values).sum(1, np.float32).astype(float) * np.count_nonzero(target, axis=1)
+        yield (target.mT.astype(np.float32) @ values)[:, 0] / np.sqrt(untied.clip(1))
 
 
 def mean_of_existing(scores: np.ndarray) -> np.ndarray:
@@ -52,8 +50,8 @@ def granulated_by_axis(matrix: ScoreMatrix) -> np.ndarray:
     empty = np.zeros((0, matrix.values.shape[1]))
     scores = np.full((matrix.axes.shape[1], matrix.values.shape[1]), np.nan)
     for axis in range(len(scores)):
-        taus = [chunk for groups in _lines_along(matrix, axis) for chunk in _taus_within(matrix, groups)]
-        scores[axis] = mean_of_existing(np.concatenate([empty, *taus]))
+        found = [chunk for groups in _lines_along(matrix, axis) for chunk in _taus_within(matrix, groups)]
+        scores[axis] = mean_of_existing(np.concatenate([empty, *found]))
     return scores
 
 
@@ -61,40 +59,31 @@ def conditional_mutual_information(matrix: ScoreMatrix) -> np.ndarray:
     """The PGDL competition's score: the least, over pairs of hyperparameters, of I(V_μ; V_g | cell) / H(V_g | cell)."""
     if matrix.axes.shape[1] < 2:
         raise NoScore("needs two hyperparameters")
-    scores = []
-    for pair in combinations(range(matrix.axes.shape[1]), 2):
-        group = group_numbers(matrix.axes[:, pair])
-        if group.max() >= _MAX_SETTINGS:
-            raise NoScore(f"two hyperparameters have over {_MAX_SETTINGS} settings between them")
-        scores += _normalised_information(matrix, group)
-    if not scores:
+    groupings = [group_numbers(matrix.axes[:, pair]) for pair in combinations(range(matrix.axes.shape[1]), 2)]
+    if max(group.max() for group in groupings) >= _MAX_SETTINGS:
+        raise NoScore(f"two hyperparameters have over {_MAX_SETTINGS} settings between them")
+    gaps = [(group, _as_shares(above_by_groups(matrix.target, group), group)) for group in groupings]
+    if not (informative := [(group, gap) for group, gap in gaps if _entropy(gap, 1 - gap)]):
         raise NoScore("no two models share their settings of two hyperparameters")
-    return np.min(scores, 0)
+
+    def least_information(x: np.ndarray) -> float:
+        scores, counts = [], ordered_by_groups(x, matrix.target, [group for group, _ in informative])
+        for (group, gap), count in zip(informative, counts, strict=True):
+            own, both = _as_shares(above_by_groups(x, group), group), _as_shares(count, group)
+            joint = _entropy(both, gap - both, own - both, 1 - gap - own + both)
+            scores.append(max(0, 1 + (_entropy(own, 1 - own) - joint) / _entropy(gap, 1 - gap)))
+        return min(scores)
+
+    return np.array(on_all_cores(least_information, matrix.values.T, len(matrix)), float)
 
 
-def _normalised_information(matrix: ScoreMatrix, group: np.ndarray) -> list[np.ndarray]:
-    sizes = np.bincount(group)
-    order, starts = np.argsort(group, kind="stable"), np.cumsum(sizes) - sizes
-    members, pairs = group[:, None] == np.arange(len(sizes)), np.outer(sizes, sizes)
+def _as_shares(counts: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Of the pairs in each cell (a's group, b's group)."""
+    return counts / np.outer(np.bincount(group), np.bincount(group))
 
-    def above(values: np.ndarray) -> np.ndarray:
-        """For each cell (a's group, b's group), the share of its pairs in which a is above b."""
-        parts = (weight_below(values, some) for some in few_at_a_time(members))
-        return np.hstack([np.add.reduceat(below[at[order]], starts, dtype=np.int64) for below, at in parts]) / pairs
 
-    def entropy(*shares: np.ndarray) -> float:
-        return float(sum(scipy.special.entr(share.clip(0)).sum() for share in shares))
-
-    gap = above(matrix.target)
-    if (gap_entropy := entropy(gap, 1 - gap)) == 0:
-        return []
-    scores = []
-    for x in matrix.values.T:
-        own = above(x)
-        both = sum(rows.T @ below.astype(float) for rows, below in below_in_both(x, matrix.target, members)) / pairs
-        joint = entropy(both, gap - both, own - both, 1 - gap - own + both)
-        scores.append(max(0, gap_entropy + entropy(own, 1 - own) - joint) / gap_entropy)
-    return [np.array(scores)]
+def _entropy(*shares: np.ndarray) -> float:
+    return float(sum(scipy.special.entr(share.clip(0)).sum() for share in shares))
 
 
 def sign_errors(matrix: ScoreMatrix, directions: np.ndarray, test_size: int | None) -> np.ndarray:
@@ -107,11 +96,15 @@ def sign_errors(matrix: ScoreMatrix, directions: np.ndarray, test_size: int | No
     if sum(first.size * second.shape[1] for first, second in environments) > _MAX_SEED_PAIRS:
         raise NoScore(f"there are over {_MAX_SEED_PAIRS:,} pairs of seeds")
     errors = [np.zeros((0, len(directions)))]
-    for first, second in environments:
-        for chunk in in_chunks(np.arange(len(first)), first.shape[1] * second.shape[1] * len(directions)):
-            total, squares, agreement = _weighted_pairs(matrix, first[chunk], second[chunk], test_size)
-            kept = (total > 0) & (total**2 >= _EFFECTIVE_PAIRS * squares)
-            errors.append((1 - directions * agreement[kept] / total[kept, None]) / 2)
+    chunks = [
+        (first[chunk], second[chunk])
+        for first, second in environments
+        for chunk in in_chunks(np.arange(len(first)), first.shape[1] * second.shape[1] * len(directions))
+    ]
+    sums = on_all_cores(lambda chunk: _weighted_pairs(matrix, chunk[0], chunk[1], test_size), chunks, len(matrix))
+    for total, squares, agreement in sums:
+        kept = (total > 0) & (total**2 >= _EFFECTIVE_PAIRS * squares)
+        errors.append((1 - directions * agreement[kept] / total[kept, None]) / 2)
     if not len(found := np.concatenate(errors)):
         raise NoScore("needs 4 or more seeds a configuration, and neighbouring configurations whose gaps differ")
     return found.clip(0, 1)
@@ -127,7 +120,7 @@ def _weighted_pairs(matrix: ScoreMatrix, first: np.ndarray, second: np.ndarray, 
         weight = np.maximum(confidence - 0.5, 0)
         sums[0] += weight.sum((1, 2))
         sums[1] += np.square(weight).sum((1, 2))
-        sums[2] += np.einsum("eab,eabm->em", weight * np.sign(change), _sign(matrix.values[a], matrix.values[b]))
+        sums[2] += np.einsum("eab,eabm->em", weight * np.sign(change), order_signs(matrix.values[a], matrix.values[b]))
     return sums
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import controlled, correlations, regression
 from .measurements import Measurements
-from .score_matrix import NoScore, ScoreMatrix
+from .score_matrix import NoScore, ScoreMatrix, on_all_cores
 
 Columns = dict[str, np.ndarray]
 Formula = Callable[[Measurements, ScoreMatrix], Columns]
@@ -116,10 +116,14 @@ def _heldout_fit(matrix: ScoreMatrix, *columns: np.ndarray) -> float:
     return regression.heldout_r_squared(np.column_stack(columns), matrix.target, matrix.configuration)
 
 
+def _heldout_fits(card: Measurements, matrix: ScoreMatrix, *beside: np.ndarray) -> np.ndarray:
+    return np.array(on_all_cores(lambda x: _heldout_fit(matrix, *beside, x), card.linear_values(matrix).T, len(matrix)))
+
+
 @_score("r2_heldout", "held-out R²")
 def _r2_heldout(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """R² when each configuration is predicted by a line through all the others."""
-    return {"r2_heldout": np.array([_heldout_fit(matrix, x) for x in card.linear_values(matrix).T])}
+    return {"r2_heldout": _heldout_fits(card, matrix)}
 
 
 @_score("r2_gain", "R² gain")
@@ -127,8 +131,7 @@ def _r2_gain(card: Measurements, matrix: ScoreMatrix) -> Columns:
     """The held-out R² that the measure adds to a regression on the hyperparameters."""
     _require_axes(matrix)
     design = regression.hyperparameter_design(matrix.axes, card.levels, matrix.configuration)
-    together = np.array([_heldout_fit(matrix, design, x) for x in card.linear_values(matrix).T])
-    return {"r2_gain": together - _heldout_fit(matrix, design)}
+    return {"r2_gain": _heldout_fits(card, matrix, design) - _heldout_fit(matrix, design)}
 
 
 @_score("granulated_kendall", "granulated τ", signed=True, by_axis=True)

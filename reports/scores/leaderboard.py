@@ -56,12 +56,13 @@ def leaderboard(cards: list[Scorecard], score: str = "kendall") -> pd.DataFrame:
     cards = aligned(cards)
     infos, by_zoo = measures_of(cards), _scores_by_zoo(cards, score)
     merits = _merits(by_zoo, infos, score)
-    rows = {}
+    shown = {card.name: card.column(score)[score].to_dict() for card in cards}
+    noises, rows = {card.name: card.noise.to_dict() for card in cards}, {}
     for name, info in infos.items():
         if scored_on := [card for card in cards if name in by_zoo.get(card.name, ())]:
-            row = rows[name] = {f"zoo.{card.name}": card.column(score).at[name, score] for card in scored_on}
+            row = rows[name] = {f"zoo.{card.name}": shown[card.name][name] for card in scored_on}
             row |= _mean_columns(merits.get(name), score, SCORES[score].merit(1, info.direction))
-            noise = np.sqrt(np.mean([card.noise[name] ** 2 for card in scored_on]))
+            noise = np.sqrt(np.mean([noises[card.name][name] ** 2 for card in scored_on]))
             row |= {"coverage": len(scored_on), "direction": info.direction, "family": info.family}
             row |= {"needs": info.needs_text, "settings": info.settings, "budget_needed": budget_needed(noise, info)}
     columns = [f"zoo.{zoo}" for zoo in by_zoo] + ["mean", "mean_low", "mean_high", "worst", "coverage"]

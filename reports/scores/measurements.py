@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...zoo.support.cells import level_text, ordered_levels
-from .correlations import CORRELATIONS, Bootstrap, Resampled
+from .correlations import Bootstrap, Resampled
 from .health import Health
 from .measure_info import MeasureInfo
 from .score_matrix import ScoreMatrix, group_numbers
@@ -120,9 +120,10 @@ class Measurements:
 
     def bootstrapped(self, score: str, matrix: ScoreMatrix) -> list[Resampled]:
         """A correlation of each of the measures, on the resamples that all measures share."""
-        values, results = self.linear_values(matrix) if score == "pearson" else matrix.values, []
-        for name, x in zip(matrix.names, values.T, strict=True):
-            if (key := (score, name, matrix.models.tobytes())) not in self._resamples:
-                self._resamples[key] = self._bootstrap.run(CORRELATIONS[score], x, matrix.target, matrix.configuration)
-            results.append(self._resamples[key])
-        return results
+        keys = [(score, name, matrix.models.tobytes()) for name in matrix.names]
+        if new := [key for key in keys if key not in self._resamples]:
+            some = matrix.only([name for _, name, _ in new])
+            values = self.linear_values(some) if score == "pearson" else some.values
+            found = self._bootstrap.run(score, values, some.target, some.configuration)
+            self._resamples.update(zip(new, found, strict=True))
+        return [self._resamples[key] for key in keys]

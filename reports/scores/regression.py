@@ -67,8 +67,6 @@ def joint_regression(values: np.ndarray, target: np.ndarray, names: list[str]) -
 
     A share is the R² that the measure adds, averaged over every order of adding them; the shares sum to the whole.
     """
-    from statsmodels.regression.linear_model import OLS  # it takes a second to import
-
     count = len(names)
     if count > MAX_JOINT:
         raise InputError(f"a joint regression takes at most {MAX_JOINT} measures, not {count}")
@@ -88,7 +86,8 @@ def joint_regression(values: np.ndarray, target: np.ndarray, names: list[str]) -
     for i in range(count):
         without = np.flatnonzero(~members[:, i])
         shares.append(weights[members[without].sum(1)] @ (explained[without + 2**i] - explained[without]))
-    # Without standardising, a perfect predictor of size 1e20 gets a negative R².
-    fit = OLS(y, np.column_stack([np.ones(len(y)), x]), hasconst=True).fit()
-    columns = {"coefficient": fit.params[1:], "r2_alone": explained[2 ** np.arange(count)], "share": shares}
-    return pd.DataFrame({"measure": names, "n": len(y), **columns, "r2_joint": fit.rsquared})
+    coefficients = np.linalg.lstsq(x, y)[0]
+    columns = {"coefficient": coefficients, "r2_alone": explained[2 ** np.arange(count)], "share": shares}
+    return pd.DataFrame(
+        {"measure": names, "n": len(y), **columns, "r2_joint": 1 - np.mean((y - x @ coefficients) ** 2)}
+    )

@@ -1,10 +1,17 @@
 """Measures that have values on the same models, as arrays."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
+
+_FEWEST_MODELS_FOR_THREADS = 5000
+_MOST_THREADS = 4
 
 
 class NoScore(Exception):
@@ -71,3 +78,11 @@ def groups_by_size(group: np.ndarray) -> Iterator[np.ndarray]:
 def in_chunks(groups: np.ndarray, values_each: int) -> list[np.ndarray]:
     step = max(1, 2**22 // values_each)
     return [groups[start : start + step] for start in range(0, len(groups), step)]
+
+
+def on_all_cores(function: Callable[[Any], Any], items: Iterable[Any], models: int) -> list[Any]:
+    """numpy lets other threads run while it works, which repays them only if there are many `models`."""
+    if models < _FEWEST_MODELS_FOR_THREADS:
+        return list(map(function, items))
+    with threadpool_limits(1), ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+        return list(threads.map(function, items))

@@ -98,7 +98,7 @@ class Scorecard(Measurements):
     def on_every_model(self, score: str) -> dict[str, Resampled]:
         """The score of each measure that covers all the models. A constant one gets what chance would."""
         complete = self._overview.index[self._overview["complete"]]
-        scores = self.column(score)[score]
+        scores = self.column(score)[score].to_dict()
         scored = [name for name in complete if np.isfinite(scores[name])]
         found = dict(zip(scored, self.resampled(score, self.matrix(scored)), strict=True)) if scored else {}
         chance, configurations = SCORES[score].if_constant, len(np.unique(self.configuration))
@@ -107,7 +107,7 @@ class Scorecard(Measurements):
                 found[name] = Resampled(chance, np.full(correlations.DRAWS, chance), configurations)
         return found
 
-    @property
+    @cached_property
     def constant(self) -> set[str]:
         return {name for name, reason in self.obstacles.items() if reason.cause is Cause.CONSTANT}
 

@@ -203,10 +203,10 @@ def _validation(
     texts = models["validation_mistakes"].fillna("")
     if (texts[models["status"] == "ok"] == "").any():
         return None
-    mistakes = pd.DataFrame(
-        [mistakes_in(text, size) if text else np.ones(size) for text in texts], table.index, dtype=float
+    mistakes = np.array([mistakes_in(text, size) if text else np.ones(size) for text in texts], float)
+    return pd.DataFrame(
+        mistakes if quantity == "test_error" else mistakes - table[["train_error"]].to_numpy(), table.index
     )
-    return mistakes if quantity == "test_error" else mistakes.sub(table["train_error"], axis=0)
 
 
 def _measures(
@@ -215,23 +215,25 @@ def _measures(
     """The values, their standard errors and their descriptions, with each capacity measure also per example."""
     details = results.details[results.details["model"].isin(table["model"])]
     valued = details[details["status"] == "ok"]
-    seconds = valued.groupby("measure")["seconds"].median()
+    seconds = valued.groupby("measure")["seconds"].median().to_dict()
     absent = details[details["status"] != "ok"].drop_duplicates("measure")
     reasons = {row.measure: Reason.from_status(row.status, row.reason) for row in absent.itertuples()}
-    errors = (
-        valued.pivot(index="model", columns="measure", values="stderr").reindex(table["model"]).set_axis(table.index)
+    names = list(results.manifest["measures"])
+    errors = valued.pivot(index="model", columns="measure", values="stderr").reindex(table["model"])
+    numbers = zip(
+        table[names].to_numpy(float).T, errors.reindex(columns=names, fill_value=0).to_numpy(float).T, strict=True
     )
+    train_error, size = table["train_error"].to_numpy(float), models["train_size"].to_numpy(float)
     values, stderrs, infos = {}, {}, {}
-    for name, column in results.manifest["measures"].items():
+    for (name, column), (value, stderr) in zip(results.manifest["measures"].items(), numbers, strict=True):
         info = MeasureInfo.of_column(column)
-        values[name] = table[name].astype(float)
         if sign := _TRAINING_ERRORS_TO_ADD.get((info.estimates, quantity)):
-            values[name] = (values[name] + sign * table["train_error"]).round(12)  # so that equal shares stay tied
-        stderrs[name] = errors.get(name, 0.0)
+            value = (value + sign * train_error).round(12)  # so that equal shares stay tied
+        values[name], stderrs[name] = value, stderr
         infos[name] = replace(info, seconds=seconds.get(name, np.nan), missing=reasons.get(name, NOT_RUN))
-        if column["per_example"] and values[name].notna().any():
-            scale, size = _PER_EXAMPLE[column["per_example"]], models["train_size"].astype(float)
-            values[f"{name}/m"] = scale(values[name], size)
-            stderrs[f"{name}/m"] = scale(values[name] + stderrs[name], size) - values[f"{name}/m"]
+        if column["per_example"] and not np.isnan(value).all():
+            scale = _PER_EXAMPLE[column["per_example"]]
+            values[f"{name}/m"] = scale(value, size)
+            stderrs[f"{name}/m"] = scale(value + stderr, size) - values[f"{name}/m"]
             infos[f"{name}/m"] = replace(infos[name], summary=f"{name}, per training example.", derived=True)
     return pd.DataFrame(values, table.index), pd.DataFrame(stderrs, table.index, dtype=float), infos

@@ -5,12 +5,13 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from functools import cache
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
+from pyarrow import csv as arrow_csv
 
 from .cells import decimal_mark, numbers, refuse_doubtful_points
 from .errors import InputError, describe
@@ -63,12 +64,12 @@ def read_table(path: Path | str, expected: str | None = None, *, may_lack_labels
 
 
 def _from_parquet(content: bytes) -> pd.DataFrame:
-    from pyarrow import ArrowException, parquet
+    from pyarrow import parquet
 
     try:
         check_rows(parquet.read_metadata(io.BytesIO(content)).num_rows)
         table = pd.read_parquet(io.BytesIO(content))
-    except (ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"it cannot be read as Parquet. {describe(error)}") from error
     table = table.reset_index(drop=table.index.names == [None]).rename(columns=str).rename_axis("row")
     frame = table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip()).astype(object)
@@ -210,11 +211,13 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 def from_csv(content: bytes, text_columns: list[str]) -> pd.DataFrame:
     """The inverse of `to_csv`."""
-    cells = pd.read_csv(io.BytesIO(content), dtype=object, na_filter=False)
-    # Python's own float parser is exact to the last digit, which some versions of pandas' are not.
-    return pd.DataFrame(
-        {
-            name: list(map(cache(_unescaped), column)) if name in text_columns else [float(c or "nan") for c in column]
-            for name, column in cells.to_dict("list").items()
-        }
-    )
+    names = next(csv.reader([content.partition(b"\n")[0].decode()]))
+    # Arrow reads a float to its last digit, which some versions of pandas do not.
+    kinds = {name: pyarrow.string() if name in text_columns else pyarrow.float64() for name in names}
+    options = arrow_csv.ParseOptions(newlines_in_values=True), arrow_csv.ConvertOptions(column_types=kinds)
+    table = arrow_csv.read_csv(io.BytesIO(content), arrow_csv.ReadOptions(use_threads=False), *options)
+    frame = table.to_pandas(use_threads=False)
+    for name in set(text_columns).intersection(names):
+        if escaped := {cell: _unescaped(cell) for cell in frame[name].unique() if cell != _unescaped(cell)}:
+            frame[name] = frame[name].replace(escaped)
+    return frame

@@ -88,7 +88,7 @@ def transfer(table, sign):
     return dict.fromkeys(["geometric_complexity_embedding", "geometric_collapse"], (1 + table.index) ** float(sign))
 
 
-# Each gives the columns of a world in which the paper is right (sign 1) or wrong (−1), and the findings that it settles.
+# Each gives the columns of a world in which the paper is right (sign 1) or wrong (−1), and the findings it settles.
 WORLDS = {
     "regions": (regions, slice(None)),
     "early": (early, slice(None)),

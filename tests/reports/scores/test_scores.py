@@ -11,6 +11,7 @@ from scipy import stats
 from gapbench.reports import leaderboard, score
 from gapbench.reports.scores import correlations
 from gapbench.reports.scores.health import Health, reliability
+from gapbench.reports.scores.pairs import above_by_groups, ordered_by_groups
 from gapbench.zoo.support.errors import InputError
 from reference import scores as reference
 
@@ -63,7 +64,7 @@ def test_weights_are_repeated_rows(seed):
     weights = generator.integers(0, 4, (rows, 5), np.uint8)
     for ours, theirs in (("kendall", stats.kendalltau), ("spearman", stats.spearmanr), ("pearson", stats.pearsonr)):
         expected = [theirs(x.repeat(w), y.repeat(w)).statistic for w in weights.T]
-        assert getattr(correlations, ours)(x, y, weights) == pytest.approx(expected)
+        assert getattr(correlations, ours)(x[:, None], y, weights)[0] == pytest.approx(expected)
 
 
 def test_large_groups_and_hyperparameters_sampled_at_random():
@@ -155,11 +156,40 @@ def test_intervals_cover(configurations, seeds, rho, record_property):
     truths = {"pearson": rho, "kendall": 2 / np.pi * np.arcsin(rho), "spearman": 6 / np.pi * np.arcsin(rho / 2)}
     samples = [simulated(generator, configurations, seeds, rho) for _ in range(400)]
     for name, truth in truths.items():
-        intervals = [
-            bootstrap.run(getattr(correlations, name), x, gap, groups).interval() for gap, x, groups in samples
-        ]
+        intervals = [bootstrap.run(name, x[:, None], gap, groups)[0].interval() for gap, x, groups in samples]
         record_property(name, covered := float(np.mean([low <= truth <= high for low, high in intervals])))
         assert 0.92 <= covered <= 0.985, name
+
+
+@pytest.mark.parametrize("name", ["kendall", "spearman"])
+@pytest.mark.parametrize("decimals", [0, 1, 9])
+def test_among_many_configurations_the_influences_give_the_bootstraps_draws(name, decimals, monkeypatch):
+    gap, x, groups = simulated(np.random.default_rng(decimals), 1200, 2, 0.6)
+    values, gap = x.round(decimals)[:, None], gap.round(decimals)
+    (quick,) = correlations.Bootstrap(1200).run(name, values, gap, groups)
+    monkeypatch.setattr(correlations, "_MOST_CONFIGURATIONS_REDRAWN", 10**6)
+    (slow,) = correlations.Bootstrap(1200).run(name, values, gap, groups)
+    assert quick.value == pytest.approx(slow.value, abs=1e-12) and quick.stderr == pytest.approx(slow.stderr, rel=0.02)
+    assert np.std(quick.draws - slow.draws) < 0.1 * slow.stderr
+
+
+@pytest.mark.parametrize("rows", [1, 2, 17, 300, 1500])
+def test_pairs_by_groups_against_all_pairs(rows):
+    generator = np.random.default_rng(rows)
+    x, y = generator.integers(1 + rows // 3, size=(2, rows)).astype(float)
+    groupings = [generator.integers(count, size=rows) for count in (1, 4, 30)]
+    for group, both in zip(groupings, ordered_by_groups(x, y, groupings), strict=True):
+        members, above = np.eye(group.max() + 1)[group], x[:, None] > x
+        assert np.array_equal(above_by_groups(x, group), members.T @ above @ members)
+        assert np.array_equal(both, members.T @ (above & (y[:, None] > y)) @ members)
+
+
+def test_holm_against_statsmodels():
+    p = np.random.default_rng(0).random(30) ** 3
+    adjusted = correlations.holm(np.insert(p, 4, np.nan))
+    assert np.delete(adjusted, 4) == pytest.approx(sm.stats.multipletests(p, method="holm")[1]) and np.isnan(
+        adjusted[4]
+    )
 
 
 def test_noise_beats_noise_no_more_often_than_stated(record_property):
