@@ -107,9 +107,12 @@ def shared(
 
     @wraps(function)
     def cached(model: View, /, *args: Options.args, **kwargs: Options.kwargs) -> Value:
-        bound = signature.bind(model, *args, **kwargs)
-        bound.apply_defaults()
-        key = (function, bound.args[1:], tuple(sorted(bound.kwargs.items())))
+        key: Hashable = function
+        # Binding takes longer than all the rest, and a model's properties are read thousands of times.
+        if args or kwargs or len(signature.parameters) > 1:
+            bound = signature.bind(model, *args, **kwargs)
+            bound.apply_defaults()
+            key = (function, bound.args[1:], tuple(sorted(bound.kwargs.items())))
         return model.memo.get(key, function.__name__, lambda: function(model, *args, **kwargs))
 
     return cached
