@@ -2,10 +2,8 @@
 
 import math
 
-import torch
-
 from .. import Count, Estimate, Network, measure
-from ..estimators.curvature.langevin import loss_rises, require_settled
+from ..estimators.curvature.langevin import mean_loss_rises
 from ..estimators.curvature.last_layer import head_inputs, head_weight, kronecker_spectrum
 from ..estimators.numerics.sampling_error import mean_of_few
 
@@ -48,12 +46,8 @@ def local_learning_coefficient(
     chain's `steps` is discarded. The default chains are too short to reach equilibrium, so compare values only
     at equal options. A chain that diverges makes the value `undefined`.
     """
-    weight, means = model.size / math.log(model.size), []
-    for _ in range(chains):
-        chain = loss_rises(
-            model, steps=steps, batch=batch, step_size=step_size, weight=weight, localization=localization
-        )
-        rises = torch.stack([*chain])[steps // 2 :]
-        require_settled(rises, model.classes)
-        means.append(weight * rises.mean())
-    return mean_of_few(torch.stack(means))
+    weight = model.size / math.log(model.size)
+    rises = mean_loss_rises(
+        model, chains=chains, steps=steps, batch=batch, step_size=step_size, weight=weight, localization=localization
+    )
+    return mean_of_few(weight * rises)

@@ -7,8 +7,6 @@ from ..estimators.curvature.last_layer import kronecker_spectrum
 from ..estimators.curvature.objective import (
     Objective,
     cross_entropy,
-    derivatives,
-    flatten,
     logit_gradients,
     training_gradient,
 )
@@ -55,21 +53,15 @@ def gradient_disparity(model: Network, pairs: Count = 12, batch: int = 128) -> E
     arXiv 2107.06665). A `batch` is at most half the training set.
     """
     objective, size = Objective(model), min(batch, len(model.x) // 2)
-    losses = cross_entropy(model.logits, model.y)
-
-    def gradient_of(index: torch.Tensor) -> torch.Tensor:
-        if not (spread := losses[index].std()) > 0:
-            raise Undefined("the losses of a batch are all equal")
-        parts = (
-            cross_entropy(objective.logits(part), model.y[part]).sum() / (size * spread)
-            for part in model.batches(index, model.gradient_batch_size)
-        )
-        return torch.stack([flatten(derivatives(part, objective.parameters)) for part in parts]).sum(0)
-
-    distances = []
+    losses, distances = cross_entropy(model.logits, model.y), []
     for _ in range(pairs):
-        order = torch.randperm(len(model.x), generator=model.generator).to(model.device)
-        distances.append((gradient_of(order[:size]) - gradient_of(order[size : 2 * size])).norm())
+        index = torch.randperm(len(model.x), generator=model.generator)[: 2 * size].to(model.device)
+        first, second = losses[index].view(2, size).std(1)
+        if not first.minimum(second) > 0:
+            raise Undefined("the losses of a batch are all equal")
+        # The difference of two gradients is the gradient of the difference, which takes one pass.
+        weights = torch.stack([1 / first, -1 / second]).repeat_interleave(size) / size
+        distances.append(objective.losses_and_gradient(index, weights)[1].norm())
     return mean_of_few(torch.stack(distances))
 
 

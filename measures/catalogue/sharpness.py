@@ -20,7 +20,6 @@ from ..estimators.curvature.objective import Objective, cross_entropy, derivativ
 from ..estimators.curvature.row_gradients import mean_squared_gradient
 from ..estimators.curvature.top_curvature import top_eigenvalue
 from ..estimators.curvature.trilinear import TrilinearConvolutions
-from ..estimators.curvature.unfused import Unfused
 
 
 @measure(title="Top Hessian eigenvalue")
@@ -106,7 +105,7 @@ def fisher_rao_norm(model: Network, rows: RowCount = 1024, precision: Precision 
     tensors = [scale * tensor if id(tensor) in weights else tensor for tensor in model.folded.tensors]
 
     def slopes(batch: Tensor) -> Tensor:
-        with Unfused(), TrilinearConvolutions():
+        with TrilinearConvolutions():
             losses = cross_entropy(model.folded(model.x[batch], tensors), model.y[batch])
         # ⟨w, ∇ℓᵢ⟩ is dℓᵢ/d(scale). A backward pass sums it over rows, and a second one takes the sum apart.
         shares = torch.ones_like(losses, requires_grad=True)
@@ -129,6 +128,9 @@ def gradient_noise(model: Network, rows: RowCount = 1024, precision: Precision =
     examples is sampled in favour of those fitted worst, and reweighted.
     """
     (mean_square, stderr), sample = mean_squared_gradient(model, rows, precision)
-    _, mean_gradient = training_gradient(model) if sample.are_all else Objective(model).losses_and_gradient(sample)
+    if sample.are_all:
+        _, mean_gradient = training_gradient(model)
+    else:
+        _, mean_gradient = Objective(model).losses_and_gradient(sample.index, sample.weights)
     variance = max(0.0, mean_square - float(mean_gradient.double().square().sum()))
     return Estimate(variance / model.parameter_count, stderr / model.parameter_count)

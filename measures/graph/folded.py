@@ -1,7 +1,7 @@
 """Run a module with its batch norms folded away, with other weights, or with its steps watched."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from .replay import Around, Replay
 from .structure import Readout, Step, structure_of
 from .survey import survey
 from .tracing import Call, CallKey, Trace, trace
+from .unfused import Unfused
 
 
 class Stop(Exception):
@@ -53,10 +54,14 @@ class Folded:
             merged: stands in for the layers that are sums of parallel paths.
         """
         self.module, self._example = module, example
-        with FullPrecision(example.device) as precision:
+        self._corrections: list[FullPrecision | Unfused] = (
+            like._corrections if like else [Unfused(), FullPrecision(example.device)]
+        )
+        with self._corrected():
             traced = trace(module, example)
             self.survey = like.survey if like else survey(module, example, traced)
-        self._precision = precision if precision.needed else nullcontext()
+        # Each of them adds to the cost of every call, and few models need any.
+        self._corrections = [correction for correction in self._corrections if correction.needed]
         self.sequences: EmbeddedSequences | None = None
         """Once it is set, a pass also takes points between token sequences."""
         calls, reader = self._calls_to_logits(traced)
@@ -90,6 +95,13 @@ class Folded:
         self.multiplications //= len(example)
         self._channels_last = [tensor if tensor.requires_grad else in_fast_layout(tensor) for tensor in self.tensors]
 
+    @contextmanager
+    def _corrected(self) -> Generator[None]:
+        with ExitStack() as stack:
+            for correction in self._corrections:
+                stack.enter_context(correction)
+            yield
+
     def _calls_to_logits(self, traced: Trace) -> tuple[list[Call], Call | None]:
         """And the call that reads the logits, if they are not the output."""
         if (key := self.survey.logits.read_by) is None:
@@ -100,7 +112,7 @@ class Folded:
 
     def plain_logits(self, x: Tensor) -> Tensor:
         """From the module's own layers, to check the folded ones against."""
-        with self._precision:
+        with self._corrected():
             traced = trace(self.module, x)
         reader = self._calls_to_logits(traced)[1]
         return self._as_logits(reader.input if reader else traced.output, len(x))
@@ -113,7 +125,7 @@ class Folded:
 
     def calls(self) -> list[Call]:
         """From a new trace, since keeping them would keep every activation."""
-        with torch.no_grad(), self._precision:
+        with torch.no_grad(), self._corrected():
             return self._calls_to_logits(trace(self.module, self._example))[0]
 
     def _as_logits(self, output: Tensor, rows: int) -> Tensor:
@@ -127,6 +139,23 @@ class Folded:
     def __call__(self, x: Tensor, tensors: Sequence[Tensor] | None = None, around: Around | None = None) -> Tensor:
         """One pass over one batch; `tensors` stands in for `self.tensors`."""
         return self._run(x, Replay(self, self._channels_last if tensors is None else tensors, around))
+
+    def side_by_side(self, x: Tensor, stacks: Sequence[Tensor]) -> Tensor:
+        """One pass for several copies of `tensors`. `x`, the stacks and the logits have the copies as a first axis."""
+        replay = Replay(self, stacks, None)
+        replay.is_stacked = True
+        return self._run(x.flatten(0, 1), replay).unflatten(0, x.shape[:2])
+
+    def resume(self, start: Step, value: Tensor, around: Around) -> Tensor:
+        """The rest of a pass, from `value` as the input of `start`. Nothing after it may read an earlier value.
+
+        The module's Python cannot be entered midway, so the traced examples lead up to the step.
+        """
+
+        def swapped(step: Step, x: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
+            return around(step, value if step is start else x, run)
+
+        return self._run(self._example, Replay(self, self._channels_last, swapped), rows=len(value))
 
     def peek(self, x: Tensor, see: Callable[[Step, Tensor], object]) -> Tensor:
         """One pass that shows `see` each step's input, which it may not keep. That spares the copies of `around`."""
@@ -144,7 +173,7 @@ class Folded:
         is_differentiating = torch.is_grad_enabled() and self.structure.curved
         return _differentiable_kernels(self._recurrent) if is_differentiating else nullcontext()
 
-    def _run(self, x: Tensor, replay: Replay) -> Tensor:
+    def _run(self, x: Tensor, replay: Replay, rows: int | None = None) -> Tensor:
         if (
             self.structure.blocked
             and torch.is_grad_enabled()
@@ -159,13 +188,13 @@ class Folded:
             x = packed.reshape(len(x), *self._example.shape[1:]).to(self._example.dtype)
         x = x.clone() if self.structure.in_place else x
         try:
-            with self.kernels(), self._precision, replay:
+            with self.kernels(), self._corrected(), replay:
                 output = first_output(self.module(x))
         except Stop as stop:
             return stop.value
         if any(replay.counts[name] != last for name, last in self.last_position.items()):
             raise NotApplicable("the model runs different layers for different inputs")
-        return self._as_logits(output if replay.logits is None else replay.logits, len(x))
+        return self._as_logits(output if replay.logits is None else replay.logits, rows or len(x))
 
 
 def in_fast_layout(tensor: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ...zoo.networks.layouts import convolve, convolve_patches, is_large_product, is_thin, multiply_as_convolution
 from .layers import Layer, arguments, attend
+from .patches import patches_of
 from .structure import Readout, Step
 from .tracing import CallKey, counted_name, name_of, tensors_in
 
@@ -41,6 +42,7 @@ class Replay(TorchFunctionMode):
         self.features: list[Tensor] = []
         self.embedded: Tensor | None = None
         self.only_embeds = False
+        self.is_stacked = False
         self.see: Callable[[Step, Tensor], object] | None = None
         self.merged_outputs: dict[CallKey, Tensor] = {}
         self.tensors = dict(zip(map(id, folded.tensors), tensors, strict=True))
@@ -81,7 +83,8 @@ class Replay(TorchFunctionMode):
     def _step(self, step: Step, func: Any, args: Any, kwargs: Any) -> Any:
         if step.kind == "attention":
             weights, biases = zip(*map(self._weight_and_bias, step.layers), strict=True)
-            return attend(arguments(step.operation, args, kwargs), list(weights), list(biases))
+            attention = _attend_side_by_side if self.is_stacked else attend
+            return attention(arguments(step.operation, args, kwargs), list(weights), list(biases))
         x = _argument(args, kwargs, step.input_place)
         if step.kind == "folded":
             return x
@@ -89,6 +92,8 @@ class Replay(TorchFunctionMode):
             return self.embedded.clone()
         if self.see:
             self.see(step, x)
+        if step.kind == "layer" and self.is_stacked:
+            return _run_side_by_side(step.layers[0], *self._weight_and_bias(step.layers[0]), x, step.example_axis or 0)
         if step.kind == "layer":
             run = partial(run_layer, step.layers[0], *self._weight_and_bias(step.layers[0]))
         elif step.operation == "relu" and not step.in_place:
@@ -133,3 +138,31 @@ def run_layer(layer: Layer, weight: Tensor, bias: Tensor | None, x: Tensor) -> T
     if x.requires_grad and not weight.requires_grad and is_thin(x, weight, padding, groups):
         return convolve_patches(x, weight, bias, stride, padding, dilation)
     return convolve(x, weight, bias, stride, padding, dilation, groups)
+
+
+def _run_side_by_side(layer: Layer, weights: Tensor, biases: Tensor | None, x: Tensor, axis: int) -> Tensor:
+    """Each copy of the layer, on its own run of the examples, which lie along `axis`."""
+    if layer.kind == "linear" and not layer.is_embedding:
+        return _multiply_side_by_side(weights, biases, x, axis)
+    if layer.kind == "convolution" and layer.geometry["groups"] == 1 and "pad" not in layer.geometry:
+        patches = patches_of(layer, x).flatten(x.ndim - 1)
+        return _multiply_side_by_side(weights.movedim(2, -1).flatten(2), biases, patches, axis).movedim(-1, 1)
+    copies = zip(weights, [None] * len(weights) if biases is None else biases, x.chunk(len(weights), axis), strict=True)
+    return torch.cat([run_layer(layer, *copy) for copy in copies], axis)
+
+
+def _multiply_side_by_side(weights: Tensor, biases: Tensor | None, x: Tensor, axis: int) -> Tensor:
+    by_example = x.movedim(axis, 0) if axis else x
+    rows = by_example.reshape(len(weights), -1, x.shape[-1])
+    outputs = rows @ weights.mT if biases is None else torch.baddbmm(biases[:, None], rows, weights.mT)
+    outputs = outputs.view(*by_example.shape[:-1], -1)
+    return outputs.movedim(0, axis) if axis else outputs
+
+
+def _attend_side_by_side(call: dict[str, Any], weights: list[Tensor], biases: list[Tensor | None]) -> Any:
+    """torch's attention takes one set of projections, so they run around it, and it is given ones that do nothing."""
+    for place, name in enumerate(("query", "key", "value")):
+        call[name] = _multiply_side_by_side(weights[place], biases[place], call[name], axis=1)
+    identity = torch.eye(weights[3].shape[-1], dtype=weights[3].dtype, device=weights[3].device)
+    mixed, attention = attend(call, [identity] * 4, [None] * 4)
+    return _multiply_side_by_side(weights[3], biases[3], mixed, axis=1), attention

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -59,7 +60,8 @@ def _climb(
     A convex loss peaks at a corner, so strides start as wide as the box and shrink when one gains nothing.
     """
     peak = centre = flatten(objective.parameters).detach()
-    start, gradient = training_gradient(objective.model) if rows.are_all else objective.losses_and_gradient(rows)
+    losses_and_gradient = partial(objective.losses_and_gradient, rows.index, rows.weights)
+    start, gradient = training_gradient(objective.model) if rows.are_all else losses_and_gradient()
     best, stride = finite(start, "the losses"), 2.0
     place, previous = torch.zeros_like(centre), torch.zeros_like(centre)
     heights = []
@@ -69,7 +71,7 @@ def _climb(
         place.add_(torch.where(direction < _LEAD * previous, -stride, stride)).clamp_(-1, 1)
         objective.move_to(point := centre.addcmul(place, widths))
         if step + 1 < steps:
-            (losses, gradient), previous = objective.losses_and_gradient(rows), direction
+            (losses, gradient), previous = losses_and_gradient(), direction
         else:
             losses = objective.all_losses(rows)
         # A NaN is kept as the best, which makes the result undefined.

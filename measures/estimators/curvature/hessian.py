@@ -25,7 +25,7 @@ class Hessian:
     """
 
     def __init__(self, objective: Objective, rows: WeightedRows, *, is_reused: bool = True) -> None:
-        self._objective, self._rows, self._batches = objective, rows, objective.batches(rows)
+        self._objective, self._rows, self._batches = objective, rows, objective.batches(rows.index)
         activations = self._batches[0].stop * objective.folded.total_values // (2 if objective.is_rough else 1)
         room = max(1, _GRAPH_VALUES // (activations + 6 * sum(objective.sizes)))
         self._kept = [self._gradient_of(batch) for batch in self._batches[:room]] if is_reused else []

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 
 from ... import Network, Undefined
-from .objective import derivatives, flatten
+from ...views.batching import batch_slices
+from ...views.model import finite
+from ..numerics.weight_copies import as_vector, copies_in_a_pass, logits_of_copies
+from .objective import derivatives
 
 
 def divergence(probabilities: Tensor, other_logs: Tensor) -> Tensor:
@@ -13,35 +16,39 @@ def divergence(probabilities: Tensor, other_logs: Tensor) -> Tensor:
 
 
 def largest_divergences(model: Network, rows: int, searches: int, radius: float, steps: int) -> Tensor:
-    inputs, found = model.unlabelled, []
-    size = sum(tensor.numel() for tensor in model.tensors)
-    for _ in range(searches):
-        x = inputs[torch.randperm(len(inputs), generator=model.generator)[:rows]]
-        before = model.scores(x).double().softmax(1)
-        direction = torch.randn(size, generator=model.device_generator, device=model.device).to(model.dtype)
-        for _ in range(steps):
-            direction = _slope(model, x, before, _scaled(direction, radius))
-        with torch.no_grad():
-            after = model.scores(x, _moved(model, _scaled(direction, radius)))
-        found.append(divergence(before, after.double().log_softmax(1)).mean())
-    return torch.stack(found)
+    rows = min(rows, len(model.unlabelled))
+    groups = torch.arange(searches).split(copies_in_a_pass(model, rows))
+    return torch.cat([_search_side_by_side(model, rows, len(group), radius, steps) for group in groups])
 
 
-def _scaled(direction: Tensor, radius: float) -> Tensor:
-    if not (length := direction.double().norm()) > 0:
+def _search_side_by_side(model: Network, rows: int, searches: int, radius: float, steps: int) -> Tensor:
+    x, directions = map(torch.stack, zip(*(_start(model, rows) for _ in range(searches)), strict=True))
+    before = model.scores(x.flatten(0, 1)).double().softmax(1).unflatten(0, x.shape[:2])
+    centre, batches = as_vector(model.tensors), batch_slices(rows, model.gradient_batch_size, balanced=True)
+
+    def divergences(vectors: Tensor, batch: slice) -> Tensor:
+        logits = finite(logits_of_copies(model, vectors, x[:, batch]), "the model's outputs")
+        return divergence(before[:, batch], logits.double().log_softmax(2))
+
+    for _ in range(steps):
+        vectors, directions = (centre + _scaled(directions, radius)).requires_grad_(), torch.zeros_like(directions)
+        for batch in batches:
+            directions += derivatives(divergences(vectors, batch).sum(), [vectors])[0]
+    with torch.no_grad():
+        vectors = centre + _scaled(directions, radius)
+        return torch.cat([divergences(vectors, batch) for batch in batches], 1).mean(1)
+
+
+def _start(model: Network, rows: int) -> tuple[Tensor, Tensor]:
+    """Random inputs and a random direction."""
+    x = model.unlabelled[torch.randperm(len(model.unlabelled), generator=model.generator)[:rows]]
+    sizes = [tensor.numel() for tensor in model.tensors]
+    noise = torch.randn(sum(sizes), generator=model.device_generator, device=model.device).to(model.dtype)
+    return x, as_vector([part.view_as(like) for part, like in zip(noise.split(sizes), model.tensors, strict=True)])
+
+
+def _scaled(directions: Tensor, radius: float) -> Tensor:
+    lengths = directions.double().norm(dim=1, keepdim=True)
+    if not lengths.min() > 0:
         raise Undefined("the probabilities do not respond to the weights")
-    return (direction.double() * (radius / length)).to(direction)
-
-
-def _moved(model: Network, move: Tensor) -> list[Tensor]:
-    tensors = model.tensors
-    parts = move.split([tensor.numel() for tensor in tensors])
-    return [tensor + part.view(tensor.shape) for tensor, part in zip(tensors, parts, strict=True)]
-
-
-def _slope(model: Network, x: Tensor, before: Tensor, move: Tensor) -> Tensor:
-    move, slope = move.requires_grad_(), torch.zeros_like(move)
-    for batch in model.batches(torch.arange(len(x)), model.gradient_batch_size):
-        logs = model.folded(x[batch], _moved(model, move)).double().log_softmax(1)
-        slope += flatten(derivatives(divergence(before[batch], logs).sum(), [move]))
-    return slope
+    return (directions.double() * (radius / lengths)).to(directions)

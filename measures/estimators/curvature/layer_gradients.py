@@ -5,13 +5,12 @@ the weight, so it is never formed where its length will do and a smaller product
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ... import Layer
+from ...graph.patches import patches_of
 from ...graph.replay import run_layer
 
 # On a CPU, the patches of the rows that are taken together should stay in the cache.
@@ -89,25 +88,11 @@ class LayerUse:
 
 
 def _patches(layer: Layer, x: Tensor) -> Tensor:
-    """What the kernel reads at each position, as (rows, groups, positions, values).
-
-    The channels come last among the values, as they do in memory, which makes the copy several times as fast.
-    """
+    """What the kernel reads at each position, as (rows, groups, positions, values)."""
     if layer.kind == "linear":
         return x.reshape(len(x), 1, -1, x.shape[-1])
     if layer.kind == "scale":
         return x.reshape(*x.shape[:2], -1, 1)
-    kernel, geometry = layer.weight.shape[2:], layer.geometry
-    for axis, size in enumerate(kernel):
-        stride, dilation, padding = (_along(geometry[key], axis) for key in ("stride", "dilation", "padding"))
-        reach = dilation * (size - 1)
-        both_sides = {"same": reach, "valid": 0}.get(padding, 2 * padding)
-        if both_sides:
-            x = F.pad(x, [0, 0] * (len(kernel) - 1) + [both_sides // 2, both_sides - both_sides // 2])
-        x = x.unfold(2 + axis, reach + 1, stride)[..., ::dilation]
-    grouped = x.unflatten(1, (geometry["groups"], -1)).movedim(2, -1)
-    return grouped.reshape(len(x), geometry["groups"], -1, layer.weight[0].numel())
-
-
-def _along(setting: Any, axis: int) -> Any:
-    return setting if isinstance(setting, int | str) else setting[axis % len(setting)]
+    groups = layer.geometry["groups"]
+    grouped = patches_of(layer, x).unflatten(-1, (groups, -1)).movedim(-2, 1)
+    return grouped.reshape(len(x), groups, -1, layer.weight[0].numel())

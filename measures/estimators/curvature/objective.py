@@ -12,7 +12,6 @@ from ...views.batching import batch_slices
 from ...views.model import finite
 from ..numerics.rough_passes import halved
 from .importance import WeightedRows, hard_rows
-from .unfused import Unfused
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From logits and class numbers to a loss for each row."""
@@ -71,8 +70,7 @@ class Objective:
         finite(self.folded.reference, "the model's outputs")
 
     def _refold(self) -> None:
-        with Unfused():
-            self.folded = self._fold()
+        self.folded = self._fold()
         self._halved: list[Tensor] | None = None
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
@@ -84,15 +82,14 @@ class Objective:
                 parameter.copy_(value)
         self._refold()
 
-    def batches(self, rows: WeightedRows) -> list[slice]:
-        return batch_slices(len(rows.index), self.model.gradient_batch_size)
+    def batches(self, index: Tensor) -> list[slice]:
+        return batch_slices(len(index), self.model.gradient_batch_size)
 
     def logits(self, index: Tensor, around: Around | None = None) -> Tensor:
         if self.is_rough and self._halved is None:
             with torch.enable_grad():
                 self._halved = halved(self.folded, self.folded.tensors)
-        with Unfused():
-            return self.folded(self.model.x[index], self._halved if self.is_rough else None, around)
+        return self.folded(self.model.x[index], self._halved if self.is_rough else None, around)
 
     def losses(self, index: Tensor) -> Tensor:
         return self.loss(self.logits(index), self.model.y[index]).double()
@@ -101,12 +98,12 @@ class Objective:
     def all_losses(self, rows: WeightedRows) -> Tensor:
         return torch.cat([self.losses(batch) for batch in self.model.batches(rows.index)])
 
-    def losses_and_gradient(self, rows: WeightedRows) -> tuple[Tensor, Tensor]:
+    def losses_and_gradient(self, index: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the gradient of their weighted sum."""
         losses, gradient = [], self.parameters[0].new_zeros(sum(self.sizes))
-        for batch in self.batches(rows):
-            loss = self.losses(rows.index[batch])
-            add_to(self.unflatten(gradient), derivatives(loss, self.parameters, rows.weights[batch]))
+        for batch in self.batches(index):
+            loss = self.losses(index[batch])
+            add_to(self.unflatten(gradient), derivatives(loss, self.parameters, weights[batch]))
             losses.append(loss.detach())
             del loss  # or its graph would live through the next pass
         return torch.cat(losses), gradient
@@ -115,4 +112,5 @@ class Objective:
 @shared
 def training_gradient(model: Network) -> tuple[Tensor, Tensor]:
     """`losses_and_gradient` of all the rows held, at the trained parameters."""
-    return Objective(model).losses_and_gradient(hard_rows(model, len(model.x)))
+    rows = hard_rows(model, len(model.x))
+    return Objective(model).losses_and_gradient(rows.index, rows.weights)

@@ -10,7 +10,6 @@ from torch.overrides import TorchFunctionMode
 
 from ...graph.folded import Folded
 from .objective import Objective
-from .unfused import Unfused
 
 
 class RowCopies:
@@ -34,7 +33,7 @@ class RowCopies:
             tensors = [own.get(id(t), t) for t in folded.tensors]
             return torch.func.functional_call(network, parameters, (row[None], tensors), tie_weights=False)[0]
 
-        with warnings.catch_warnings(), Unfused(), _FixedPadding():
+        with warnings.catch_warnings(), _FixedPadding():
             warnings.filterwarnings("ignore", "There is a performance drop")
             self._logits = torch.vmap(logits_of)(x, self._copies)
 

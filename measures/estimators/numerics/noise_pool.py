@@ -20,7 +20,7 @@ class NoisePool:
         self._numbers = torch.randn(length, generator=model.device_generator, device=model.device).to(model.dtype)
         self._generator = model.generator
 
-    def window(self, length: int) -> Tensor:
-        """Independent standard normal numbers, which must not be changed."""
-        start = int(torch.randint(len(self._numbers) - length, (), generator=self._generator))
+    def window(self, length: int, generator: torch.Generator | None = None) -> Tensor:
+        """Independent standard normal numbers, which must not be changed. `generator` picks their place."""
+        start = int(torch.randint(len(self._numbers) - length, (), generator=generator or self._generator))
         return self._numbers[start : start + length]

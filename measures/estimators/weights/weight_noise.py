@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ... import Estimate, Network, Undefined, shared
+from ...views.batching import batch_slices
 from ..numerics.noise_pool import NoisePool
 from ..numerics.root_finding import find_crossing
-from ..numerics.rough_passes import halved, roughness
+from ..numerics.weight_copies import as_vector, copies_in_a_pass, logits_of_copies
 
 ERROR_RISE = 0.1
 NOISE_FLOOR = 1e-3
@@ -42,7 +43,7 @@ def tolerated_noise(model: Network, draws: int, rows: int, magnitude_aware: bool
 
 
 class NoisyNetwork:
-    """The folded network, with its tensors as views of one buffer that each draw fills anew."""
+    """The folded network under draws of noise on its weights, which fill one buffer in turn."""
 
     def __init__(self, model: Network, rows: int, magnitude_aware: bool) -> None:
         model.layers  # noqa: B018 - refuses a network that has weights which the noise would miss
@@ -50,12 +51,9 @@ class NoisyNetwork:
         self.wrong_before = (model.predictions != model.y).double()
         self._by_margin = model.margins.argsort(stable=True)
         self._generator = model.spawn_generator()
-        # Input channels go last in memory, or every convolution would first reorder its kernel.
-        stored = [tensor.movedim(_inputs(tensor), -1) for tensor in model.folded.tensors]
-        self.clean = torch.cat([tensor.flatten() for tensor in stored])
-        self._buffer, self._noise = torch.empty_like(self.clean), NoisePool(model, len(self.clean))
-        parts = zip(self._buffer.split([tensor.numel() for tensor in stored]), stored, strict=True)
-        self._tensors = [part.view(like.shape).movedim(-1, _inputs(like)) for part, like in parts]
+        self.clean = as_vector(model.tensors)
+        self._noise = NoisePool(model, len(self.clean))
+        self._buffer = self.clean.new_empty(copies_in_a_pass(model, self.rows), len(self.clean))
 
     @torch.no_grad()
     def error_rises(self, sigma: float, draws: int) -> Tensor:
@@ -65,11 +63,15 @@ class NoisyNetwork:
         if self.magnitude_aware:
             scale = (self.clean * scale).hypot_(self.clean.new_tensor(NOISE_FLOOR))
         passes = []
-        for rows in chosen:
-            torch.addcmul(self.clean, self._noise.window(len(self.clean)), scale, out=self._buffer)
-            # Noise that costs a tenth of the accuracy is far larger than any rounding.
-            tensors = halved(model.folded, self._tensors) if roughness(model) else self._tensors
-            passes += [model.folded(batch, tensors) for batch in model.batches(model.x[rows])]
+        for rows in chosen.split(len(self._buffer)):
+            vectors = self._buffer[: len(rows)]
+            for vector in vectors:
+                torch.addcmul(self.clean, self._noise.window(len(self.clean)), scale, out=vector)
+            for batch in batch_slices(self.rows, model.batch_size, balanced=True):
+                # Noise that costs a tenth of the accuracy is far larger than any rounding.
+                passes.append(
+                    logits_of_copies(model, vectors, model.x[rows[:, batch]], may_be_rough=True).flatten(0, 1)
+                )
         logits, rows = torch.cat(passes), chosen.flatten()
         # Outputs that overflowed predict nothing, whatever their argmax is.
         wrong = (logits.argmax(1) != model.y[rows]) | ~logits.amax(1).isfinite()
@@ -80,8 +82,3 @@ class NoisyNetwork:
         held, device = len(self._by_margin), self._by_margin.device
         within = torch.randint(held, (draws, self.rows), generator=self._generator, device=device)
         return self._by_margin[(torch.arange(self.rows, device=device) * held + within) // self.rows]
-
-
-def _inputs(tensor: Tensor) -> int:
-    """The dimension of a kernel's inputs, or a bias's only one."""
-    return min(1, tensor.ndim - 1)

@@ -9,9 +9,12 @@ from torch.overrides import TorchFunctionMode
 
 
 class Unfused(TorchFunctionMode):
-    """Within this context, values are as usual and can be differentiated twice."""
+    """Within this context, values are as usual and can be differentiated twice. `needed` tells if that took any."""
+
+    needed = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.needed |= func in _PLAIN_FORMS
         return _PLAIN_FORMS.get(func, func)(*args, **kwargs or {})
 
 
