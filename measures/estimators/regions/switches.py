@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -82,6 +83,16 @@ def winner_gaps(values: Tensor, winners: Tensor) -> Gaps:
 
 def switched(before: Tensor, after: Tensor) -> Tensor:
     return before * after < 0
+
+
+def roots(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+    """For each switch, the move that it is on, and how far along that the gap is 0 if it is linear."""
+    # The order of the units does not matter, and this one is that of the memory.
+    before, after = (gap.movedim(2 if gap.ndim > 2 else 1, -1).reshape(len(gap), -1) for gap in (before, after))
+    # numpy finds a few values among many five times as fast as torch does.
+    places = torch.from_numpy(np.flatnonzero((before * after).cpu().numpy() < 0)).to(before.device)
+    start, end = before.take(places), after.take(places)
+    return places // before.shape[1], (start / (start - end)).double().nan_to_num()
 
 
 def overlapping(rows: int, size: int) -> Iterator[slice]:

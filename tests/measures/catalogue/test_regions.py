@@ -17,7 +17,8 @@ from torch import nn
 from gapbench.measures import evaluate
 from gapbench.measures.estimators.regions import labelling, spans
 from gapbench.measures.estimators.regions.lattices import box_lattice, components, simplex_lattice
-from gapbench.measures.estimators.regions.network_sweep import network_regions
+from gapbench.measures.estimators.regions.network_sweep import _can_start_at, network_regions
+from gapbench.measures.estimators.regions.switches import unit_counts
 from gapbench.measures.estimators.regions.tree_sweep import tree_regions
 from reference import regions as reference
 from tiny import blobs, estimate, fit, trained, value, view
@@ -164,6 +165,33 @@ def test_exact_relu_counts(dtype):
     network = view(copy.deepcopy(model).to(dtype), x, y)
     expected = [reference.exact_relu_count(model, *ends) for ends in corners_of(model, x, y, 30)]
     assert network_regions(network, segments_of(network, 30)).tolist() == expected
+
+
+class LooksBack(nn.Module):
+    """After its first activation, it reads something from before it."""
+
+    def __init__(self, inner, reads):
+        super().__init__()
+        self.inner, self.reads = inner, reads
+
+    def forward(self, x):
+        hidden = self.inner[:2](x)
+        hidden = {
+            "size": lambda: hidden.view(len(x), -1),
+            "input": lambda: hidden + 0 * x[:, :1],
+            "nothing": lambda: hidden,
+        }[self.reads]()
+        return self.inner[2:](hidden)
+
+
+@pytest.mark.parametrize("reads", ["size", "input", "nothing"])
+def test_the_sweep_skips_earlier_layers_only_if_nothing_reads_them(reads):
+    model, x, y = memorizer()
+    network = view(LooksBack(model, reads), x, y)
+    first, *_, last = unit_counts(network)
+    assert _can_start_at(network, last) and _can_start_at(network, first) == (reads == "nothing")
+    expected = [reference.exact_relu_count(model, *ends) for ends in corners_of(model, x, y, 10)]
+    assert network_regions(network, segments_of(network, 10)).tolist() == expected
 
 
 def pooled():
