@@ -4,16 +4,20 @@ from itertools import product
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .layers import Layer
 
 
-def patches_of(layer: Layer, x: Tensor) -> Tensor:
-    """As (rows, positions…, kernel…, channels).
+def windows_of(layer: Layer, x: Tensor) -> Tensor:
+    """A view as (rows, positions…, kernel…, channels). With the channels last, as in memory, it is quick to copy."""
+    margins, x = [margin for pair in reversed(_margins(layer)) for margin in pair], x.movedim(1, -1)
+    return _unfolded(layer, F.pad(x, [0, 0, *margins]) if any(margins) else x)
 
-    The channels come last, as they do in memory, which makes the copy several times as fast.
-    """
+
+def patches_of(layer: Layer, x: Tensor) -> Tensor:
+    """A differentiable copy of `windows_of`."""
     return _Patches.apply(layer, x)  # pyright: ignore[reportReturnType]
 
 
@@ -23,34 +27,38 @@ class _Patches(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layer: Layer, x: Tensor) -> Tensor:
         ctx.layer, ctx.shape = layer, x.shape
-        inside, windows = _padded_zeros(layer, x.shape, x)
-        inside.copy_(x)
-        return windows.contiguous()
+        return windows_of(layer, x).contiguous()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
-        (gradient,) = gradients
-        inside, windows = _padded_zeros(ctx.layer, ctx.shape, gradient)
-        # Windows overlap, but those at one place of the kernel do not.
+        (rows, channels, *sides), (gradient,) = ctx.shape, gradients
+        extents = list(zip(sides, _margins(ctx.layer), strict=True))
+        padded = gradient.new_zeros(rows, *(before + side + after for side, (before, after) in extents), channels)
+        windows = _unfolded(ctx.layer, padded)
+        # Windows overlap, but not at any one place of the kernel.
         for place in product(*map(range, ctx.layer.weight.shape[2:])):
             windows[..., *place, :].add_(gradient[..., *place, :])
-        return None, inside
+        return None, padded[:, *(slice(before, before + side) for side, (before, _) in extents)].movedim(-1, 1)
 
 
-def _padded_zeros(layer: Layer, shape: torch.Size, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Two views of a padded input of zeros: the part that is no padding, and the kernel's windows."""
-    rows, channels, *sides = shape
-    kernel = layer.weight.shape[2:]
-    strides, dilations, paddings = (_by_axis(layer, setting) for setting in ("stride", "dilation", "padding"))
-    reaches = [dilation * (size - 1) for dilation, size in zip(dilations, kernel, strict=True)]
-    margins = [{"same": reach, "valid": 0}.get(pad, 2 * pad) for pad, reach in zip(paddings, reaches, strict=True)]
-    inside = windows = like.new_zeros(rows, *map(sum, zip(sides, margins, strict=True)), channels)
-    for axis, side in enumerate(sides):
-        inside = inside.narrow(1 + axis, margins[axis] // 2, side)
-        windows = windows.unfold(1 + axis, reaches[axis] + 1, strides[axis])[..., :: dilations[axis]]
-    return inside.movedim(-1, 1), windows.movedim(1 + len(sides), -1)
+def _margins(layer: Layer) -> list[tuple[int, int]]:
+    """The padding before and after the input, along each axis."""
+    margins = []
+    for axis, size in enumerate(layer.weight.shape[2:]):
+        padding, reach = _along(layer, "padding", axis), _along(layer, "dilation", axis) * (size - 1)
+        both_sides = {"same": reach, "valid": 0}.get(padding, 2 * padding)
+        margins.append((both_sides // 2, both_sides - both_sides // 2))
+    return margins
 
 
-def _by_axis(layer: Layer, setting: str) -> list[Any]:
-    given, axes = layer.geometry[setting], range(layer.weight.ndim - 2)
-    return [given if isinstance(given, int | str) else given[axis % len(given)] for axis in axes]
+def _unfolded(layer: Layer, padded: Tensor) -> Tensor:
+    windows = padded
+    for axis, size in enumerate(layer.weight.shape[2:]):
+        stride, dilation = _along(layer, "stride", axis), _along(layer, "dilation", axis)
+        windows = windows.unfold(1 + axis, dilation * (size - 1) + 1, stride)[..., ::dilation]
+    return windows.movedim(padded.ndim - 1, -1)
+
+
+def _along(layer: Layer, setting: str, axis: int) -> Any:
+    given = layer.geometry[setting]
+    return given if isinstance(given, int | str) else given[axis % len(given)]

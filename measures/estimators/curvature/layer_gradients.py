@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import Layer
-from ...graph.patches import patches_of
+from ...graph.patches import windows_of
 from ...graph.replay import run_layer
 
 # On a CPU, the patches of the rows that are taken together should stay in the cache.
@@ -94,5 +94,5 @@ def _patches(layer: Layer, x: Tensor) -> Tensor:
     if layer.kind == "scale":
         return x.reshape(*x.shape[:2], -1, 1)
     groups = layer.geometry["groups"]
-    grouped = patches_of(layer, x).unflatten(-1, (groups, -1)).movedim(-2, 1)
+    grouped = windows_of(layer, x).unflatten(-1, (groups, -1)).movedim(-2, 1)
     return grouped.reshape(len(x), groups, -1, layer.weight[0].numel())

@@ -35,8 +35,12 @@ class RowGradients:
 
     def squared_norms(self, index: Tensor, cotangents: Tensor) -> Tensor:
         """‖∇θ ⟨u, logits of row i⟩‖² as (draws, rows), for `cotangents` u (draws, rows, classes)."""
-        norms = cotangents.new_zeros(cotangents.shape[:2], dtype=torch.float64)
-        for draw, batch, gradients in self._method(self._objective, index, cotangents.to(self._objective.model.dtype)):
+        model, (draws, rows) = self._objective.model, cotangents.shape[:2]
+        if draws > 2 and draws * rows <= model.gradient_batch_size and not model.is_large:
+            # A draw for a few rows is mostly the cost of the calls, which copies of the rows can share.
+            return self.squared_norms(index.repeat(draws), cotangents.flatten(0, 1)[None]).view(draws, rows)
+        norms = cotangents.new_zeros(draws, rows, dtype=torch.float64)
+        for draw, batch, gradients in self._method(self._objective, index, cotangents.to(model.dtype)):
             lengths = [_lengths(gradient) for gradient in gradients if gradient is not None]
             norms[draw, batch] = torch.stack(lengths).double().square().sum(0)
         return norms

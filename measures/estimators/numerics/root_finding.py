@@ -9,8 +9,8 @@ import scipy
 
 from ... import Undefined
 
-Observe = Callable[[float, int], np.ndarray]
-"""`observe(position, draws)` returns independent, unbiased observations of the curve at one position."""
+Observe = Callable[[np.ndarray], np.ndarray]
+"""From positions to an independent, unbiased observation of the curve at each."""
 
 _REACH, _LONGEST_STRIDE = 40.0, 6.0
 _ROUNDS = 12
@@ -50,21 +50,21 @@ def find_crossing(observe: Observe, start: float, ceiling: float, draws: int, wh
     positions: list[float] = []
     values: list[float] = []
 
-    def record(position: float, count: int) -> float:
-        if abs(position - start) > _REACH:
-            raise Undefined(f"the search for {what} hit its {'upper' if position > start else 'lower'} bound")
-        positions.extend([position] * count)
-        values.extend(observe(position, count))
-        return float(np.mean(values[-count:]))
+    def record(count: int, *places: float) -> float:
+        for place in places:
+            if abs(place - start) > _REACH:
+                raise Undefined(f"the search for {what} hit its {'upper' if place > start else 'lower'} bound")
+        positions.extend(repeated := np.repeat(places, count))
+        values.extend(observed := observe(repeated))
+        return float(observed.mean())
 
     each_side = max(2, draws // (2 * _ROUNDS))
-    curve = Curve(ceiling, _bracket(lambda position: record(position, max(2, each_side // 2)), start))
+    curve = Curve(ceiling, _bracket(lambda position: record(max(2, each_side // 2), position), start))
     # Wide flanks fix the slope but lean on the curve's shape. They narrow, so bias fades before noise.
     flank_height = min(0.6, 2.6 * draws ** (-1 / 3))
     while len(values) < 4 * max(draws, 2 * _ROUNDS):
         centre, flank = curve.crossing, min(flank_height / curve.slope, 1 / curve.steepness)
-        record(centre - flank, each_side)
-        record(centre + flank, each_side)
+        record(each_side, centre - flank, centre + flank)
         nearness = 1 / (1 + ((np.array(positions) - centre) / (2.5 * flank)) ** 8)
         for _ in range(4):
             curve = _scoring_step(curve, np.array(positions), np.array(values), nearness)

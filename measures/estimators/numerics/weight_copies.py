@@ -13,6 +13,8 @@ from .rough_passes import halved, roughness
 
 # The weights of a pass should stay in the cache, as its activations do.
 _WEIGHT_VALUES = 2**20
+# A copy with more activations than this has little to gain, and its patches are slower than a plain convolution.
+_VALUES_OF_A_COPY = 800_000
 _TRIAL_ROWS = 3
 
 
@@ -40,8 +42,10 @@ def _input_axis(tensor: Tensor) -> int:
 
 def copies_in_a_pass(model: Network, rows: int) -> int:
     """How many copies of the weights to run at once, if each has `rows` rows of its own."""
+    if model.is_large or rows * model.folded.total_values > _VALUES_OF_A_COPY:
+        return 1
     room = min(model.gradient_batch_size // rows, _WEIGHT_VALUES // sum(map(Tensor.numel, model.tensors)))
-    return room if room > 1 and not model.is_large and _keeps_copies_apart(model) else 1
+    return room if room > 1 and _keeps_copies_apart(model) else 1
 
 
 def logits_of_copies(model: Network, vectors: Tensor, x: Tensor, *, may_be_rough: bool = False) -> Tensor:

@@ -31,8 +31,8 @@ def tolerated_noise(model: Network, draws: int, rows: int, magnitude_aware: bool
     if error + ERROR_RISE >= chance:
         raise Undefined(f"the training error of {error:.3g} is within {ERROR_RISE} of chance, {chance:.3g}")
 
-    def observe(log_sigma: float, count: int) -> np.ndarray:
-        return noisy.error_rises(math.exp(log_sigma), count).cpu().numpy() / ERROR_RISE
+    def observe(log_sigmas: np.ndarray) -> np.ndarray:
+        return noisy.error_rises(np.exp(log_sigmas).tolist()).cpu().numpy() / ERROR_RISE
 
     typical_weight = 1.0 if magnitude_aware else float(noisy.clean.abs().mean()) or 1.0
     curve = find_crossing(observe, math.log(typical_weight / 3), (chance - error) / ERROR_RISE, draws, "σ")
@@ -56,26 +56,27 @@ class NoisyNetwork:
         self._buffer = self.clean.new_empty(copies_in_a_pass(model, self.rows), len(self.clean))
 
     @torch.no_grad()
-    def error_rises(self, sigma: float, draws: int) -> Tensor:
-        """For each draw of the noise, an unbiased estimate of how much it raises the training error."""
-        model, chosen = self.model, self._stratified_rows(draws)
-        scale = self.clean.new_tensor(sigma)
-        if self.magnitude_aware:
-            scale = (self.clean * scale).hypot_(self.clean.new_tensor(NOISE_FLOOR))
-        passes = []
-        for rows in chosen.split(len(self._buffer)):
+    def error_rises(self, sigmas: list[float]) -> Tensor:
+        """For a draw of the noise at each σ, an unbiased estimate of how much it raises the training error."""
+        model, chosen, passes = self.model, self._stratified_rows(len(sigmas)), []
+        scales = {sigma: self._deviations(sigma) for sigma in set(sigmas)}
+        for first in range(0, len(sigmas), len(self._buffer)):
+            rows = chosen[first : first + len(self._buffer)]
             vectors = self._buffer[: len(rows)]
-            for vector in vectors:
-                torch.addcmul(self.clean, self._noise.window(len(self.clean)), scale, out=vector)
+            for vector, sigma in zip(vectors, sigmas[first:], strict=False):
+                torch.addcmul(self.clean, self._noise.window(len(self.clean)), scales[sigma], out=vector)
             for batch in batch_slices(self.rows, model.batch_size, balanced=True):
                 # Noise that costs a tenth of the accuracy is far larger than any rounding.
-                passes.append(
-                    logits_of_copies(model, vectors, model.x[rows[:, batch]], may_be_rough=True).flatten(0, 1)
-                )
+                logits = logits_of_copies(model, vectors, model.x[rows[:, batch]], may_be_rough=True)
+                passes.append(logits.flatten(0, 1))
         logits, rows = torch.cat(passes), chosen.flatten()
         # Outputs that overflowed predict nothing, whatever their argmax is.
         wrong = (logits.argmax(1) != model.y[rows]) | ~logits.amax(1).isfinite()
-        return (wrong.double() - self.wrong_before[rows]).view(draws, -1).mean(1)
+        return (wrong.double() - self.wrong_before[rows]).view(len(sigmas), -1).mean(1)
+
+    def _deviations(self, sigma: float) -> Tensor:
+        scale = self.clean.new_tensor(sigma)
+        return (self.clean * scale).hypot_(self.clean.new_tensor(NOISE_FLOOR)) if self.magnitude_aware else scale
 
     def _stratified_rows(self, draws: int) -> Tensor:
         """For each draw, a row from each quantile of the margin, which foretells much of which rows fail."""

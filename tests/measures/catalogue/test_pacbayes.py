@@ -118,15 +118,15 @@ def test_a_model_that_the_noise_floor_alone_destroys_is_undefined():
 
 def test_a_curve_that_never_crosses_hits_the_upper_bound():
     with pytest.raises(Undefined, match="upper bound"):
-        find_crossing(lambda position, draws: np.full(draws, 0.5), 0.0, 9.0, 100, "σ")
+        find_crossing(lambda positions: np.full(len(positions), 0.5), 0.0, 9.0, 100, "σ")
 
 
 @pytest.mark.parametrize("steepness", [1.5, 3.0, 12.0])
 def test_the_search_is_unbiased_and_its_error_bars_cover_the_truth(steepness):
     generator = np.random.default_rng(0)
 
-    def observe(position, draws):
-        return generator.binomial(12, 0.9 * scipy.special.expit(steepness * position), draws) / 1.2
+    def observe(positions):
+        return generator.binomial(12, 0.9 * scipy.special.expit(steepness * positions)) / 1.2
 
     curves = [find_crossing(observe, generator.uniform(-9, 9), 9.0, 180, "σ") for _ in range(80)]
     truth = scipy.special.logit(1 / 9) / steepness
