@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from inspect import currentframe
 from traceback import walk_stack
 from typing import Any
@@ -54,11 +55,11 @@ class Call:
     overwritten_is_read: bool = False
     """For an in-place ReLU: whether the model goes on with the tensor it passed in, not just the one returned."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         return name_of(self.function)
 
-    @property
+    @cached_property
     def key(self) -> CallKey:
         return counted_name(self.name, self.args), self.position
 
@@ -67,7 +68,7 @@ class Call:
         """Of `input` among all its tensor arguments."""
         return next(i for i, tensor in enumerate(tensors_in((self.args, self.kwargs))) if tensor is self.input)
 
-    @property
+    @cached_property
     def operation(self) -> str:
         """The name without the marks of an in-place, reflected or operator form."""
         bare = self.name.strip("_")

@@ -1,17 +1,20 @@
 """A network's training loss as a function of its own parameters, taken as one flat vector."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ... import Network, NotApplicable, shared
+from ...graph.folded import Folded
 from ...graph.replay import Around
 from ...views.batching import batch_slices
 from ...views.model import finite
 from ..numerics.rough_passes import halved
 from .importance import WeightedRows, hard_rows
+from .trilinear import TrilinearConvolutions, has_slow_weight_gradients
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From logits and class numbers to a loss for each row."""
@@ -51,8 +54,18 @@ def add_to(totals: Sequence[Tensor], terms: Sequence[Tensor]) -> None:
         total += term
 
 
+@shared
+def _as_trained(model: Network) -> tuple[list[Tensor], Folded]:
+    parameters, fold = model.trainable()
+    if not parameters:
+        raise NotApplicable("the model has no parameters")
+    folded = fold()
+    finite(folded.reference, "the model's outputs")
+    return parameters, folded
+
+
 class Objective:
-    """The loss of training rows, on a private copy of the parameters.
+    """The loss of training rows, on a copy of the parameters. The copy is shared until it is moved.
 
     Passes run on the folded network, which is cheaper, and derivatives go on through the fold.
 
@@ -62,25 +75,22 @@ class Objective:
 
     def __init__(self, model: Network, loss: Loss = cross_entropy) -> None:
         self.model, self.loss, self.is_rough = model, loss, False
-        self.parameters, self._fold = model.trainable()
-        if not self.parameters:
-            raise NotApplicable("the model has no parameters")
+        self.parameters, self.folded = _as_trained(model)
         self.sizes = [parameter.numel() for parameter in self.parameters]
-        self._refold()
-        finite(self.folded.reference, "the model's outputs")
-
-    def _refold(self) -> None:
-        self.folded = self._fold()
+        self._fold: Callable[[], Folded] | None = None
         self._halved: list[Tensor] | None = None
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
         return [part.view(p.shape) for part, p in zip(vector.split(self.sizes), self.parameters, strict=True)]
 
     def move_to(self, point: Tensor) -> None:
+        if self._fold is None:
+            with torch.enable_grad():  # gradients tell which parameters a merged layer replaces
+                self.parameters, self._fold = self.model.trainable()
         with torch.no_grad():
             for parameter, value in zip(self.parameters, self.unflatten(point), strict=True):
                 parameter.copy_(value)
-        self._refold()
+        self.folded, self._halved = self._fold(), None
 
     def batches(self, index: Tensor) -> list[slice]:
         return batch_slices(len(index), self.model.gradient_batch_size)
@@ -101,8 +111,10 @@ class Objective:
     def losses_and_gradient(self, index: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the gradient of their weighted sum."""
         losses, gradient = [], self.parameters[0].new_zeros(sum(self.sizes))
+        has_signals = any(kernel.ndim == 3 and has_slow_weight_gradients(kernel) for kernel in self.folded.tensors)
         for batch in self.batches(index):
-            loss = self.losses(index[batch])
+            with TrilinearConvolutions() if has_signals else nullcontext():
+                loss = self.losses(index[batch])
             add_to(self.unflatten(gradient), derivatives(loss, self.parameters, weights[batch]))
             losses.append(loss.detach())
             del loss  # or its graph would live through the next pass

@@ -26,6 +26,8 @@ class _Partial(torch.autograd.Function):
         x, weight, delta = factors
         if by == _OUTPUT:
             return torch.convolution(x, weight, None, *geometry)
+        if by == _WEIGHT and _is_quicker_by_tap(x, weight, geometry):
+            return _weight_gradient_by_tap(x, weight, delta, geometry)
         wanted = [by == _INPUT, by == _WEIGHT, False]
         return torch.ops.aten.convolution_backward(delta, x, weight, None, *geometry, wanted)[by]
 
@@ -40,6 +42,30 @@ class _Partial(torch.autograd.Function):
 def _partial(by: int, geometry: tuple[Any, ...], factors: list[Any]) -> Any:
     template = None if by == _OUTPUT else factors[by].detach()
     return _Partial.apply(by, geometry, *factors[:by], template, *factors[by + 1 :])
+
+
+def has_slow_weight_gradients(weight: Tensor) -> bool:
+    """For signals, oneDNN's AVX2 kernel takes twice as long as plain matrix products do."""
+    return weight.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX2" and weight.shape[3:].numel() == 1
+
+
+def _is_quicker_by_tap(x: Tensor, weight: Tensor, geometry: tuple[Any, ...]) -> bool:
+    """Whether `x` is one image with a signal a column, as `convolve` lays signals out."""
+    stride, padding, *_, groups = geometry
+    return (len(x), stride[-1], padding[-1], groups) == (1, 1, 0, 1) and has_slow_weight_gradients(weight)
+
+
+def _weight_gradient_by_tap(x: Tensor, weight: Tensor, delta: Tensor, geometry: tuple[Any, ...]) -> Tensor:
+    """Each tap of the kernel reads evenly spaced rows of the image, which need no copy. Padding adds nothing."""
+    (stride, *_), (padding, *_), (dilation, *_) = geometry[:3]
+    inputs, deltas = (image[0].movedim(0, -1).contiguous() for image in (x, delta))
+    taps = []
+    for tap in range(weight.shape[2]):
+        shift = tap * dilation - padding
+        first = max(0, -(shift // stride))
+        read, reached = inputs[first * stride + shift :: stride], deltas[first:]
+        taps.append((read[: len(reached)].mT @ reached[: len(read)]).sum(0).T)
+    return torch.stack(taps, 2)[..., None]
 
 
 class TrilinearConvolutions(TorchFunctionMode):

@@ -46,9 +46,10 @@ def _units_between(model: Network, polytopes: Tensor) -> Tensor:
 
     def widen(step: Step, value: Tensor) -> None:
         if step.kind == "activation":
-            # Flat rows are several times as quick to reduce as those of a channels-last image.
-            by_vertex, shape = value.reshape(len(polytopes), -1, value[0].numel()), value.squeeze(1).shape[1:]
-            low, high = by_vertex.amin(1).unflatten(1, shape), by_vertex.amax(1).unflatten(1, shape)
+            # Flat rows are several times as quick to reduce as images are, and channels come last in memory.
+            units = value.squeeze(1).movedim(1, -1)
+            by_vertex, shape = units.reshape(len(polytopes), -1, value[0].numel()), (-1, *units.shape[1:])
+            low, high = (extreme.view(shape).movedim(-1, 1) for extreme in (by_vertex.amin(1), by_vertex.amax(1)))
             lowest, highest = ranges.get(step, (low, high))
             ranges[step] = lowest.minimum(low), highest.maximum(high)
 
