@@ -12,7 +12,7 @@ Rows = Annotated[int, Budget(96)]
 DRAWS, ROWS = 180, 5040
 
 
-@measure(per_example="square", title="PAC-Bayes flatness", cost=Cost(24_000, 5_000))
+@measure(per_example="square", title="PAC-Bayes flatness", cost=Cost(9_000, 5_000))
 def pacbayes_flatness(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """One over the variance of the weight noise that the network tolerates.
 
@@ -44,7 +44,7 @@ def pacbayes_init(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Es
     return _bound(model, _squared_norm(model, from_init=True), tolerated_noise(model, draws, rows))
 
 
-@measure(per_example="square", title="Magnitude-aware PAC-Bayes flatness", cost=Cost(24_000, 5_000))
+@measure(per_example="square", title="Magnitude-aware PAC-Bayes flatness", cost=Cost(9_000, 5_000))
 def pacbayes_mag_flatness(model: Network, draws: Draws = DRAWS, rows: Rows = ROWS) -> Estimate:
     """One over the variance of the tolerated noise, when each weight's noise is in proportion to its size.
 

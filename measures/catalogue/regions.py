@@ -49,7 +49,7 @@ def region_count(
     return mean_over_spans(model, until_precise(model, counts, precision, least=200), 2)
 
 
-@measure(title="Exact region count", cost=Cost(28_000, 300))
+@measure(title="Exact region count", cost=Cost(17_000, 300))
 def region_count_exact(
     model: Network | Trees, lines: Count = 1000, effort: Annotated[int, Budget(_EFFORT)] = _EFFORT
 ) -> Estimate:

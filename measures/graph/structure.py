@@ -9,7 +9,7 @@ from torch import Tensor
 from ..result import NotApplicable
 from .layers import CONVOLUTIONS, Layer, gain_of, layer_of, projections_of, with_folds
 from .parallel import merged_layers
-from .survey import Survey
+from .trace_checks import TraceChecks
 from .tracing import RESHAPES, Call, CallKey, is_on_every_path
 
 _KINKED = ("relu", "relu6", "leaky_relu", "prelu", "hardtanh")
@@ -120,9 +120,9 @@ class Structure:
             raise NotApplicable(f"{self.unwatched[0]} may hold activations that cannot be watched")
 
 
-def structure_of(calls: list[Call], survey: Survey, merged: Mapping[CallKey, Layer] | None = None) -> Structure:
+def structure_of(calls: list[Call], checks: TraceChecks, merged: Mapping[CallKey, Layer] | None = None) -> Structure:
     """`calls` lead to the logits. `merged` stands in for the layers that are sums of parallel paths."""
-    found = Structure(unknown=list(survey.packed), curved=list(survey.packed), blocked=list(survey.blocked))
+    found = Structure(unknown=list(checks.packed), curved=list(checks.packed), blocked=list(checks.blocked))
     shared: dict[Any, Tensor] = {}
     merges = {path.calls[0]: path for path in merged_layers(calls)}
     last_weighted = next((call for call in reversed(calls) if _has_weights(call)), None)
@@ -154,12 +154,12 @@ def structure_of(calls: list[Call], survey: Survey, merged: Mapping[CallKey, Lay
         origin = tuple(_storage(tensor) for member in steps for tensor in member.constants)
         origin += tuple(gain for member in steps if isinstance(gain := gain_of(member), int | float))
         for member, step in steps.items():
-            placed = replace(step, input_place=member.input_place, example_axis=survey.axes.get(member.key))
+            placed = replace(step, input_place=member.input_place, example_axis=checks.axes.get(member.key))
             found.steps[member.key] = _tied(placed, origin, shared)
         _classify(call, steps.get(call), found)
-    _note_what_is_hidden(calls, survey, found)
+    _note_what_is_hidden(calls, checks, found)
     if last_weighted:
-        found.readout = _readout(calls, last_weighted, survey, found)
+        found.readout = _readout(calls, last_weighted, checks, found)
     return found
 
 
@@ -177,8 +177,8 @@ def _is_linear_output(call: Call, found: Structure) -> bool:
     return call.operation in ("add", *_NORMS) and any(_is_linear_output(source, found) for source in call.sources)
 
 
-def _note_what_is_hidden(calls: list[Call], survey: Survey, found: Structure) -> None:
-    places = [f"compiled code before {call}" for call in calls if call.key in survey.hidden]
+def _note_what_is_hidden(calls: list[Call], checks: TraceChecks, found: Structure) -> None:
+    places = [f"compiled code before {call}" for call in calls if call.key in checks.hidden]
     if not calls:
         places.append("compiled code, whose layers cannot be seen,")
     for kind in (found.unknown, found.curved, found.unwatched):
@@ -193,14 +193,14 @@ def _has_weights(call: Call) -> bool:
     return call.learned and has_matrix and call.operation not in ("add", *_NORMS)
 
 
-def _readout(calls: list[Call], head: Call, survey: Survey, found: Structure) -> Readout | str:
+def _readout(calls: list[Call], head: Call, checks: TraceChecks, found: Structure) -> Readout | str:
     step = found.steps.get(head.key)
     layer = step.layers[0] if step and step.kind == "layer" else None
     if layer is None and str(head) not in found.unknown and not (step and step.layers):
         found.unknown.append(str(head))
-    if survey.packed:
-        return f"{survey.packed[-1]} hides its weights, so the features cannot be found"
-    if any(call.key in survey.hidden for call in calls[calls.index(head) :]):
+    if checks.packed:
+        return f"{checks.packed[-1]} hides its weights, so the features cannot be found"
+    if any(call.key in checks.hidden for call in calls[calls.index(head) :]):
         return "compiled code adds to the logits, so they do not come from one set of features"
     end = next(
         (
@@ -215,7 +215,7 @@ def _readout(calls: list[Call], head: Call, survey: Survey, found: Structure) ->
     is_product = head.operation in (*_PRODUCTS, "mul", "sub") and not head.is_opaque
     if (layer is None and not is_product) or (layer and layer.is_embedding):
         return f"the last weights, of {head}, are not a linear layer's"
-    return Readout(head.key, head.input_place, survey.axes.get(head.key), layer, head.operation == "cosine_similarity")
+    return Readout(head.key, head.input_place, checks.axes.get(head.key), layer, head.operation == "cosine_similarity")
 
 
 def _storage(tensor: Tensor) -> tuple[Any, ...]:

@@ -236,7 +236,7 @@ class Network(Model):
     @property
     def parameter_count(self) -> int:
         """Of the module's parameters, without those of submodules that never run."""
-        if packed := self.folded.survey.packed:
+        if packed := self.folded.checks.packed:
             raise NotApplicable(f"{packed[0]} does not show its weights")
         if not self.structure.merges:
             return self.folded.parameter_count

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
@@ -19,11 +19,11 @@ def squared_jacobian_norms(gradients: Iterable[Tensor], example_dimensions: int 
 
 
 @contextmanager
-def twice_differentiable(module: nn.Module) -> Generator[None]:
-    """For a forward pass. Neither fused attention nor cuDNN's recurrent layers have a second derivative."""
+def twice_differentiable(*, is_recurrent: bool) -> Generator[None]:
+    """For a forward pass. Fused attention has no second or forward derivative, nor have cuDNN's recurrent layers."""
     cudnn = torch.backends.cudnn
     was_enabled = cudnn.enabled
-    cudnn.enabled = was_enabled and not any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+    cudnn.enabled = was_enabled and not is_recurrent
     try:
         with sdpa_kernel(SDPBackend.MATH):
             yield

@@ -212,7 +212,8 @@ class _Trainer:
         if not settings.gc_penalty:
             scores = self.network(x)
         else:
-            with twice_differentiable(self.network):
+            is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.modules())
+            with twice_differentiable(is_recurrent=is_recurrent):
                 scores = self.network(x.requires_grad_())
         losses = loss(scores, y)
         if settings.mixup:

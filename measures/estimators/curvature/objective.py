@@ -1,18 +1,20 @@
 """A network's training loss as a function of its own parameters, taken as one flat vector."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ... import Network, NotApplicable, shared
+from ...graph.folded import Folded
 from ...graph.replay import Around
 from ...views.batching import batch_slices
 from ...views.model import finite
 from ..numerics.rough_passes import halved
 from .importance import WeightedRows, hard_rows
-from .unfused import Unfused
+from .trilinear import TrilinearConvolutions, has_slow_weight_gradients
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From logits and class numbers to a loss for each row."""
@@ -52,8 +54,18 @@ def add_to(totals: Sequence[Tensor], terms: Sequence[Tensor]) -> None:
         total += term
 
 
+@shared
+def _as_trained(model: Network) -> tuple[list[Tensor], Folded]:
+    parameters, fold = model.trainable()
+    if not parameters:
+        raise NotApplicable("the model has no parameters")
+    folded = fold()
+    finite(folded.reference, "the model's outputs")
+    return parameters, folded
+
+
 class Objective:
-    """The loss of training rows, on a private copy of the parameters.
+    """The loss of training rows, on a copy of the parameters. The copy is shared until it is moved.
 
     Passes run on the folded network, which is cheaper, and derivatives go on through the fold.
 
@@ -63,36 +75,31 @@ class Objective:
 
     def __init__(self, model: Network, loss: Loss = cross_entropy) -> None:
         self.model, self.loss, self.is_rough = model, loss, False
-        self.parameters, self._fold = model.trainable()
-        if not self.parameters:
-            raise NotApplicable("the model has no parameters")
+        self.parameters, self.folded = _as_trained(model)
         self.sizes = [parameter.numel() for parameter in self.parameters]
-        self._refold()
-        finite(self.folded.reference, "the model's outputs")
-
-    def _refold(self) -> None:
-        with Unfused():
-            self.folded = self._fold()
+        self._fold: Callable[[], Folded] | None = None
         self._halved: list[Tensor] | None = None
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
         return [part.view(p.shape) for part, p in zip(vector.split(self.sizes), self.parameters, strict=True)]
 
     def move_to(self, point: Tensor) -> None:
+        if self._fold is None:
+            with torch.enable_grad():  # gradients tell which parameters a merged layer replaces
+                self.parameters, self._fold = self.model.trainable()
         with torch.no_grad():
             for parameter, value in zip(self.parameters, self.unflatten(point), strict=True):
                 parameter.copy_(value)
-        self._refold()
+        self.folded, self._halved = self._fold(), None
 
-    def batches(self, rows: WeightedRows) -> list[slice]:
-        return batch_slices(len(rows.index), self.model.gradient_batch_size)
+    def batches(self, index: Tensor) -> list[slice]:
+        return batch_slices(len(index), self.model.gradient_batch_size)
 
     def logits(self, index: Tensor, around: Around | None = None) -> Tensor:
         if self.is_rough and self._halved is None:
             with torch.enable_grad():
                 self._halved = halved(self.folded, self.folded.tensors)
-        with Unfused():
-            return self.folded(self.model.x[index], self._halved if self.is_rough else None, around)
+        return self.folded(self.model.x[index], self._halved if self.is_rough else None, around)
 
     def losses(self, index: Tensor) -> Tensor:
         return self.loss(self.logits(index), self.model.y[index]).double()
@@ -101,12 +108,14 @@ class Objective:
     def all_losses(self, rows: WeightedRows) -> Tensor:
         return torch.cat([self.losses(batch) for batch in self.model.batches(rows.index)])
 
-    def losses_and_gradient(self, rows: WeightedRows) -> tuple[Tensor, Tensor]:
+    def losses_and_gradient(self, index: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the gradient of their weighted sum."""
         losses, gradient = [], self.parameters[0].new_zeros(sum(self.sizes))
-        for batch in self.batches(rows):
-            loss = self.losses(rows.index[batch])
-            add_to(self.unflatten(gradient), derivatives(loss, self.parameters, rows.weights[batch]))
+        has_signals = any(kernel.ndim == 3 and has_slow_weight_gradients(kernel) for kernel in self.folded.tensors)
+        for batch in self.batches(index):
+            with TrilinearConvolutions() if has_signals else nullcontext():
+                loss = self.losses(index[batch])
+            add_to(self.unflatten(gradient), derivatives(loss, self.parameters, weights[batch]))
             losses.append(loss.detach())
             del loss  # or its graph would live through the next pass
         return torch.cat(losses), gradient
@@ -115,4 +124,5 @@ class Objective:
 @shared
 def training_gradient(model: Network) -> tuple[Tensor, Tensor]:
     """`losses_and_gradient` of all the rows held, at the trained parameters."""
-    return Objective(model).losses_and_gradient(hard_rows(model, len(model.x)))
+    rows = hard_rows(model, len(model.x))
+    return Objective(model).losses_and_gradient(rows.index, rows.weights)

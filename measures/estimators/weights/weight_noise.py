@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ... import Estimate, Network, Undefined, shared
+from ...views.batching import batch_slices
 from ..numerics.noise_pool import NoisePool
 from ..numerics.root_finding import find_crossing
-from ..numerics.rough_passes import halved, roughness
+from ..numerics.weight_copies import as_vector, copies_in_a_pass, logits_of_copies
 
 ERROR_RISE = 0.1
 NOISE_FLOOR = 1e-3
@@ -30,8 +31,8 @@ def tolerated_noise(model: Network, draws: int, rows: int, magnitude_aware: bool
     if error + ERROR_RISE >= chance:
         raise Undefined(f"the training error of {error:.3g} is within {ERROR_RISE} of chance, {chance:.3g}")
 
-    def observe(log_sigma: float, count: int) -> np.ndarray:
-        return noisy.error_rises(math.exp(log_sigma), count).cpu().numpy() / ERROR_RISE
+    def observe(log_sigmas: np.ndarray) -> np.ndarray:
+        return noisy.error_rises(np.exp(log_sigmas).tolist()).cpu().numpy() / ERROR_RISE
 
     typical_weight = 1.0 if magnitude_aware else float(noisy.clean.abs().mean()) or 1.0
     curve = find_crossing(observe, math.log(typical_weight / 3), (chance - error) / ERROR_RISE, draws, "σ")
@@ -42,7 +43,7 @@ def tolerated_noise(model: Network, draws: int, rows: int, magnitude_aware: bool
 
 
 class NoisyNetwork:
-    """The folded network, with its tensors as views of one buffer that each draw fills anew."""
+    """The folded network under draws of noise on its weights, which fill one buffer in turn."""
 
     def __init__(self, model: Network, rows: int, magnitude_aware: bool) -> None:
         model.layers  # noqa: B018 - refuses a network that has weights which the noise would miss
@@ -50,38 +51,35 @@ class NoisyNetwork:
         self.wrong_before = (model.predictions != model.y).double()
         self._by_margin = model.margins.argsort(stable=True)
         self._generator = model.spawn_generator()
-        # Input channels go last in memory, or every convolution would first reorder its kernel.
-        stored = [tensor.movedim(_inputs(tensor), -1) for tensor in model.folded.tensors]
-        self.clean = torch.cat([tensor.flatten() for tensor in stored])
-        self._buffer, self._noise = torch.empty_like(self.clean), NoisePool(model, len(self.clean))
-        parts = zip(self._buffer.split([tensor.numel() for tensor in stored]), stored, strict=True)
-        self._tensors = [part.view(like.shape).movedim(-1, _inputs(like)) for part, like in parts]
+        self.clean = as_vector(model.tensors)
+        self._noise = NoisePool(model, len(self.clean))
+        self._buffer = self.clean.new_empty(copies_in_a_pass(model, self.rows), len(self.clean))
 
     @torch.no_grad()
-    def error_rises(self, sigma: float, draws: int) -> Tensor:
-        """For each draw of the noise, an unbiased estimate of how much it raises the training error."""
-        model, chosen = self.model, self._stratified_rows(draws)
-        scale = self.clean.new_tensor(sigma)
-        if self.magnitude_aware:
-            scale = (self.clean * scale).hypot_(self.clean.new_tensor(NOISE_FLOOR))
-        passes = []
-        for rows in chosen:
-            torch.addcmul(self.clean, self._noise.window(len(self.clean)), scale, out=self._buffer)
-            # Noise that costs a tenth of the accuracy is far larger than any rounding.
-            tensors = halved(model.folded, self._tensors) if roughness(model) else self._tensors
-            passes += [model.folded(batch, tensors) for batch in model.batches(model.x[rows])]
+    def error_rises(self, sigmas: list[float]) -> Tensor:
+        """For a draw of the noise at each σ, an unbiased estimate of how much it raises the training error."""
+        model, chosen, passes = self.model, self._stratified_rows(len(sigmas)), []
+        scales = {sigma: self._deviations(sigma) for sigma in set(sigmas)}
+        for first in range(0, len(sigmas), len(self._buffer)):
+            rows = chosen[first : first + len(self._buffer)]
+            vectors = self._buffer[: len(rows)]
+            for vector, sigma in zip(vectors, sigmas[first:], strict=False):
+                torch.addcmul(self.clean, self._noise.window(len(self.clean)), scales[sigma], out=vector)
+            for batch in batch_slices(self.rows, model.batch_size, balanced=True):
+                # Noise that costs a tenth of the accuracy is far larger than any rounding.
+                logits = logits_of_copies(model, vectors, model.x[rows[:, batch]], may_be_rough=True)
+                passes.append(logits.flatten(0, 1))
         logits, rows = torch.cat(passes), chosen.flatten()
         # Outputs that overflowed predict nothing, whatever their argmax is.
         wrong = (logits.argmax(1) != model.y[rows]) | ~logits.amax(1).isfinite()
-        return (wrong.double() - self.wrong_before[rows]).view(draws, -1).mean(1)
+        return (wrong.double() - self.wrong_before[rows]).view(len(sigmas), -1).mean(1)
+
+    def _deviations(self, sigma: float) -> Tensor:
+        scale = self.clean.new_tensor(sigma)
+        return (self.clean * scale).hypot_(self.clean.new_tensor(NOISE_FLOOR)) if self.magnitude_aware else scale
 
     def _stratified_rows(self, draws: int) -> Tensor:
         """For each draw, a row from each quantile of the margin, which foretells much of which rows fail."""
         held, device = len(self._by_margin), self._by_margin.device
         within = torch.randint(held, (draws, self.rows), generator=self._generator, device=device)
         return self._by_margin[(torch.arange(self.rows, device=device) * held + within) // self.rows]
-
-
-def _inputs(tensor: Tensor) -> int:
-    """The dimension of a kernel's inputs, or a bias's only one."""
-    return min(1, tensor.ndim - 1)

@@ -129,3 +129,15 @@ def test_a_zoo_in_which_every_model_fails_says_why():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "All 3 models failed: OSError: no licence" in done.stdout
     assert "Weak" not in done.stdout and "Traceback" not in done.stderr
+
+
+def test_a_finished_run_is_known_without_torch_until_a_file_changes():
+    def again():
+        code = "from gapbench.bench import Settings, run; import sys; o = run('smoke', Settings(['margin'], jobs=1))"
+        code += "; print('torch' in sys.modules, o.computed, o.results[0].table.margin.count())"
+        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
+
+    run("smoke", Settings(["margin"], jobs=1))
+    assert again() == ["False", "0", "14"]
+    Path("runs/smoke/results.csv").write_text("edited")
+    assert again() == ["True", "0", "14"]

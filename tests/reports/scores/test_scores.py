@@ -59,7 +59,7 @@ def test_every_score_matches_its_definition(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_weights_are_repeated_rows(seed):
     generator = np.random.default_rng(seed)
-    rows = (60, 128, 129, 1500)[seed % 4]  # in one strip of pairs, or in several
+    rows = (60, 256, 257, 1500)[seed % 4]  # with all pairs listed, or in strips
     x, y = generator.integers(0, generator.choice([3, 9, 500, 10**9], (2, 1)), (2, rows)).astype(float)
     weights = generator.integers(0, 4, (rows, 5), np.uint8)
     for ours, theirs in (("kendall", stats.kendalltau), ("spearman", stats.spearmanr), ("pearson", stats.pearsonr)):

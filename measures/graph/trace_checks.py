@@ -11,7 +11,7 @@ from .tracing import Call, CallKey, Trace, trace
 
 
 @dataclass(frozen=True)
-class Survey:
+class TraceChecks:
     """It holds for the same network with any weights.
 
     Attributes:
@@ -28,7 +28,7 @@ class Survey:
     packed: tuple[str, ...]
 
 
-def survey(module: nn.Module, examples: Tensor, traced: Trace) -> Survey:
+def check_trace(module: nn.Module, examples: Tensor, traced: Trace) -> TraceChecks:
     """`traced` is of the three `examples`."""
     calls = traced.leading_to(traced.last)
     turned = {call.key: call for call in trace(module, examples.roll(1, 0)).calls}
@@ -38,7 +38,7 @@ def survey(module: nn.Module, examples: Tensor, traced: Trace) -> Survey:
     if (hidden or traced.last is None) and examples.is_floating_point():
         blocked += _without_gradients(module, examples, hidden)
     axes = example_axes(trace(module, examples[:2]).calls, traced.calls)
-    return Survey(axes, find_logits(traced), frozenset(hidden), tuple(blocked), tuple(packed))
+    return TraceChecks(axes, find_logits(traced), frozenset(hidden), tuple(blocked), tuple(packed))
 
 
 def _is_packed(module: nn.Module) -> bool:
