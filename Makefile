@@ -26,8 +26,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
-docs: $(VENV)/installed
+docs: $(VENV)/installed-dev
 	$(BIN)/python docs/generate.py
+	$(BIN)/python tests/measures/test_versions.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

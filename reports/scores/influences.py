@@ -40,7 +40,7 @@ def _spearman(x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     scale = np.sqrt((u @ u) * (v @ v))
     rho = u @ v / scale
     of_variances = (u * u + 2 * through_ranks(x, u)) / (u @ u) + (v * v + 2 * through_ranks(y, v)) / (v @ v)
-    return rho, (u * v + through_ranks(x, v) + through_ranks(y, u)) / scale - rho * of_variances / 2
+    return float(rho), (u * v + through_ranks(x, v) + through_ranks(y, u)) / scale - rho * of_variances / 2
 
 
 INFLUENCES = {"kendall": _kendall, "spearman": _spearman}

@@ -1,6 +1,6 @@
 """Stored values are keyed by their measure's version, so the values may not move while the version stays.
 
-After raising a version or adding a measure, run this file with Python. It records those measures alone.
+`make docs` runs this file, which records the measures that are new or have a new version, and no others.
 """
 
 import json
@@ -80,7 +80,7 @@ def test_no_value_moves_under_its_version(model):
     moved = {
         name: (entry[model], now[name]) for name, entry in recorded().items() if has_moved(now[name], entry[model])
     }
-    assert moved == {}, "raise the `version` of these measures, and run this file"
+    assert moved == {}, "raise the `version` of these measures, and run `make docs`"
 
 
 if __name__ == "__main__":
@@ -90,5 +90,6 @@ if __name__ == "__main__":
         entry = before.get(name, {})
         if entry.get("version") != found.version:
             entry = {"version": found.version} | {model: values_on(model)[name] for model in MODELS}
-        lines.append(f" {json.dumps(name)}: {json.dumps(entry | {'defaults': repr(found.defaults)})}")
+            entry["defaults"] = repr(found.defaults)
+        lines.append(f" {json.dumps(name)}: {json.dumps(entry)}")
     (FOLDER / "values.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
