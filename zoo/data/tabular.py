@@ -1,11 +1,9 @@
 """Rows from a table with numbers, words and empty cells."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +69,7 @@ def _spellings_of_no_label(column: "pd.Series", mark: str | None) -> list[str]:
 
 def _classes_in(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, list[str]]:
     """Whole numbers if all the cells are; otherwise words, each as it is most often spelt. And the spellings merged."""
-    from ..support.cells import level_text, levels
+    from ..support.cells import as_typed_plainly, level_text, levels
 
     counts, distinct = Counter(column), column.drop_duplicates()
     values = dict(zip(distinct, levels(distinct, mark), strict=True))
@@ -89,15 +87,9 @@ def _classes_in(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, list
         return np.array([int(values[cell]) if are_whole else level_text(values[cell]) for cell in column]), []
     spellings: dict[str, list[str]] = {}
     for cell, _ in counts.most_common():
-        spellings.setdefault(_as_typed_plainly(cell), []).append(cell)
+        spellings.setdefault(as_typed_plainly(cell), []).append(cell)
     merged = [" = ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]
-    return np.array([spellings[_as_typed_plainly(cell)][0] for cell in column]), merged
-
-
-@lru_cache(maxsize=2**12)
-def _as_typed_plainly(word: str) -> str:
-    """Letter case, spacing, the width of letters and a full stop do not make another word."""
-    return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".") or word
+    return np.array([spellings[as_typed_plainly(cell)][0] for cell in column]), merged
 
 
 class TableRows(Rows):
@@ -171,10 +163,10 @@ def _parse_like(column: "pd.Series", mark: str | None, words: list[str] | None) 
 
 
 def _words_of(column: "pd.Series", mark: str | None) -> list[str]:
-    from ..support.cells import level_text, levels
+    from ..support.cells import as_typed_plainly, level_text, levels
 
     distinct, words = column.drop_duplicates(), {}
     for cell, level in zip(distinct, levels(distinct, mark), strict=True):
-        word = _as_typed_plainly(level_text(level))
+        word = as_typed_plainly(level_text(level))
         words[cell] = "" if word == "none" and cell.casefold() != "none" else word
     return [words[cell] for cell in column.tolist()]

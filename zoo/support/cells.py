@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -124,24 +126,34 @@ def _lists_in(column: pd.Series, mark: str | None) -> list[bool]:
     return ["," in cell and not are_numbers for cell in cells]
 
 
+@lru_cache(maxsize=2**12)
+def as_typed_plainly(word: str) -> str:
+    """Letter case, spacing, the width of letters and a full stop do not make another word."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".") or word
+
+
 def levels(column: pd.Series, mark: str | None) -> pd.Series:
-    """A hyperparameter's values, spelt one way each. An empty cell or `None` is a value like any other."""
+    """A hyperparameter's values, each as it is most often spelt. An empty cell or `None` is a value like any other."""
     plain = _plain(column, mark) if not pd.api.types.is_bool_dtype(column) else None
     is_list = _lists_in(column, mark) if plain is None else []
     values = _parsed(column.astype(object).mask(is_list, "list"), mark or ".") if plain is None else plain.tolist()
+    words = (str(cell).strip() for value, cell in zip(values, column.tolist(), strict=True) if value is None)
     spelling: dict[str, str] = {}
+    for word, _ in sorted(Counter(words).items(), key=lambda item: (-item[1], len(item[0].encode()))):
+        spelling.setdefault(as_typed_plainly(word), unicodedata.normalize("NFC", word))
 
     def level(value: float | None, cell: object) -> float | str:
         if value is None:
-            text = unicodedata.normalize("NFC", str(cell).strip())
-            return spelling.setdefault(text.casefold(), text)
+            return spelling[as_typed_plainly(str(cell).strip())]
         return "None" if np.isnan(value) else value
 
     return pd.Series(list(map(level, values, column.tolist())), column.index, dtype=object, name=column.name)
 
 
 def ordered_levels(column: pd.Series) -> list[object]:
-    return sorted(column.unique().tolist(), key=lambda level: (isinstance(level, str), level))
+    return sorted(
+        column.unique().tolist(), key=lambda level: (1, level.casefold()) if isinstance(level, str) else (0, level)
+    )
 
 
 def level_text(level: object) -> str:

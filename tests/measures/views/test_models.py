@@ -272,13 +272,13 @@ def test_any_classifier(classifier):
     assert (table.status["output_entropy"] == "ok") == hasattr(classifier, "predict_proba")
 
 
-def test_a_pipeline_on_text_columns_has_margins_but_no_segments():
+def test_a_pipeline_on_text_columns_has_margins_and_segments_between_its_encoded_rows():
     x = pd.DataFrame({"colour": ["red", "blue"] * 10, "size": np.arange(20.0)})
     y = x["colour"] == "red"
     pipeline = make_pipeline(make_column_transformer((OneHotEncoder(), ["colour"])), LogisticRegression()).fit(x, y)
     table = measured(pipeline, x, y)
     assert table.value["margin"] == pytest.approx(np.ptp(pipeline.predict_proba(x)[0]), abs=1e-3)
-    assert table.status["region_count"] == "not_applicable"
+    assert 1 < table.value["region_count"] < 2
 
 
 def test_a_loader_is_read_once():

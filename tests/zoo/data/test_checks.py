@@ -59,7 +59,7 @@ def as_zoo(model='model = "cnn"\nepochs = 1\nwidth = 2', data='name = "d.npz"'):
 
 def as_checkpoint(**spec):
     return measure_checkpoints(
-        ["a.pt"], "net.py:make", DataSpec(**{"name": "d.npz"} | spec), Settings(["margin"])
+        ["a.pt"], "net.py:make", DataSpec(**{"name": "d.npz"} | spec), Settings(["margin"]), allow_underfit=True
     ).results[0]
 
 

@@ -99,6 +99,12 @@ def test_another_separator_inside_the_cells_does_not_win(tmp_path, layers):
     assert read_table(tmp_path / "t.csv")["layers"].tolist() == [layers] * 3
 
 
+@pytest.mark.parametrize("typed", ["SGD", "sgd.", "ｓｇｄ"])
+def test_a_word_that_is_typed_otherwise_is_the_same_level(typed):
+    table = pd.DataFrame({"optimizer": [typed, "adam", "sgd", "sgd"], "gap": [1, 2, 3, 4], "norm": [1, 2, 4, 3]})
+    assert score(table, hparams=["optimizer"]).hparams.optimizer.tolist() == ["sgd", "adam", "sgd", "sgd"]
+
+
 @pytest.mark.parametrize("gaps", [("1", "2", "3"), ("0.1", "0.2", "0.3")])
 def test_points_between_semicolons_are_not_guessed_at(tmp_path, gaps):
     def written(gaps):
