@@ -28,7 +28,7 @@ def table_command(
     *,
     zoo: Zoos = None,
     measures: Measures = None,
-    summary: Annotated[bool, Option("--summary", help="The one-screen summary, which is the default.")] = False,
+    summary: Annotated[bool, Option("--summary", help="The one-screen summary: the default, except as CSV.")] = False,
     leaderboard: Annotated[bool, Option("--leaderboard", help="Every measure's mean over zoos.")] = False,
     per_zoo: Annotated[bool, Option("--per-zoo", help="A table for each zoo.")] = False,
     out: Out = Path("runs"),

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from ... import bench
 from ...zoo.support.errors import InputError
+from ...zoo.support.names import counted
 from .option_groups import with_option_groups
 from .options import (
     Budget,
@@ -176,7 +177,7 @@ def study_command(
 def _finish(outcome: "Outcome", out: Path) -> None:
     from ..messages import say
 
-    say(f"{outcome.made:,} new models, {outcome.computed:,} values computed.")
+    say(f"{counted(outcome.made, 'new model')}, {counted(outcome.computed, 'value')} computed.")
     try:
         say(f"Report: {bench.write_report(out)}")
     except InputError as another_zoo:

@@ -46,6 +46,14 @@ class Plan(NamedTuple):
     build: Callable[[], Job]
 
 
+class Missing(NamedTuple):
+    """What one model lacks: its errors on `parts` of the data, and its values in `columns`."""
+
+    model: ModelInfo
+    parts: list[str]
+    columns: list[Request]
+
+
 class Planner:
     def __init__(self, model_set: ModelSet, store: Store, settings: Settings, plugins: list[UserFile]) -> None:
         self.model_set, self._store, self._settings, self._plugins = model_set, store, settings, plugins
@@ -53,13 +61,12 @@ class Planner:
         # A local worker sees only its own GPU.
         self._device = settings.device if settings.scheduler else settings.device.partition(":")[0]
 
-    def missing(self, columns: list[Request]) -> list[tuple[ModelInfo, list[str], list[Request]]]:
-        """Each model that lacks anything, with the parts of the data that lack its errors and the columns."""
+    def missing(self, columns: list[Request]) -> list[Missing]:
         wants_outputs, found = any(UNLABELLED in column.needs for column in columns), []
         for model in self.model_set.models:
             parts = [part for part in model.rows if part != UNLABELLED or wants_outputs]
             if any(lacks := self._store.missing(model, parts, columns)):
-                found.append((model, *lacks))
+                found.append(Missing(model, *lacks))
         return found
 
     def needs_training(self, model: ModelInfo) -> bool:
@@ -67,12 +74,12 @@ class Planner:
         group = self.model_set.group(model)
         return group is not None and group.blueprint.is_stored and self._store.weights_of(model.id) is None
 
-    def estimate(self, missing: list[tuple[ModelInfo, list[str], list[Request]]]) -> TimeEstimate:
+    def estimate(self, missing: list[Missing]) -> TimeEstimate:
         estimate, at_once = TimeEstimate(len(self.model_set.models)), min(len(missing), local_jobs(self._settings))
         for model, parts, columns in missing:
             names = [ERRORS] * len(parts) + [column.name for column in columns]
             steps = list(zip(names, self._timer.evaluation(model, parts, columns), strict=True))
-            if self.needs_training(model) or (self.model_set.group(model) and self.model_set.loader(model).fits_again):
+            if self.needs_training(model) or (self.model_set.group(model) and self.model_set.loader(model).is_refitted):
                 steps.append((TRAINING, self._timer.training(model)))
                 estimate.to_train += 1
                 estimate.bytes += 8 * self._timer.speed(model).parameters  # its weights before and after training
@@ -104,10 +111,11 @@ class Planner:
 
         def build() -> Job:
             loader, needs, others = self.model_set.loader(model), {n for column in columns for n in column.needs}, {}
-            is_sampled = not self.model_set.sample_is_whole(model) or loader.fits_again
-            read = {part for part in parts if part != "train" or is_sampled} | (
-                {"train"} if loader.fits_again else set()
-            )
+            read = set(parts)
+            if loader.is_refitted:
+                read.add("train")
+            elif self.model_set.sample_is_whole(model):  # the sample, which every job gets, is the training rows
+                read.discard("train")
             inputs = loader.files | {part: self._rows(model, part) for part in read}
             inputs["sample"] = self._pickled(("sample", model.rows["train"]), partial(self.model_set.sample, model))
             if peers and UNLABELLED in needs and model.id in peers.outputs:

@@ -177,8 +177,9 @@ class Runner:
             self._put(step, record)
 
         ready = {model.id for model in models}
-        missing = [lack for lack in planner.missing(columns) if lack[0].id in ready and UNLABELLED not in lack[1]]
-        self._work(f"{planner.model_set.name}: measuring", [planner.evaluation(*lack, peers) for lack in missing], keep)
+        # A model that still lacks its outputs has just failed to run, and would only fail again.
+        missing = [one for one in planner.missing(columns) if one.model.id in ready and UNLABELLED not in one.parts]
+        self._work(f"{planner.model_set.name}: measuring", [planner.evaluation(*one, peers) for one in missing], keep)
 
     def probe(self, model_set: ModelSet, models: list[ModelInfo], probe: Probe, key: str) -> list[Any]:
         """What `probe` answers for each model, from the store where `key` finds it; None where it fails."""

@@ -61,7 +61,7 @@ def _unpickled(path: Path) -> Any:
 
 
 def _loaded(loader: Loader, inputs: Inputs) -> Trained:
-    return loader.load(_unpickled(inputs["train"]) if loader.fits_again else inputs)
+    return loader.load(_unpickled(inputs["train"]) if loader.is_refitted else inputs)
 
 
 def train_group(group: SeedGroup, device: str, first_step: int, inputs: Inputs) -> Iterator[Training]:
@@ -95,7 +95,7 @@ class Evaluation:
         start = time.perf_counter()
         with isolated(0, "load"):
             trained = _loaded(self.loader, inputs)
-        fit_seconds = time.perf_counter() - start if self.loader.fits_again else None
+        fit_seconds = time.perf_counter() - start if self.loader.is_refitted else None
         plugins = [found for found, _, _ in self.values if not found.built_in]
         context = replace(self.context, init=trained.init, extras=self._extras(inputs))
         evaluator = Evaluator(trained.model, _unpickled(inputs["sample"]), context, distrusted=plugins)

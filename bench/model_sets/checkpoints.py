@@ -92,9 +92,10 @@ class Checkpoints(ModelSet):
         settings = {"seed" if column.casefold() == "seed" else column: value for column, value in row.items()}
         try:
             blueprint, untrained, code = self._template(checkpoint, settings)
-            final, initial = (one and self._saved(one, checkpoint, blueprint) for one in (checkpoint, init))
+            final = self._saved(checkpoint, blueprint, architecture_of=checkpoint)
+            # An adapter does not describe a whole network, so its initial weights must describe themselves.
+            initial = init and self._saved(init, blueprint, init if adapter_of(checkpoint) else checkpoint)
             initial_digest = initial and digest_of(initial.load(list(initial.versions), untrained)[1])
-            assert final
             module, state = final.load(list(checkpoint.weights), untrained)
         except InputError as fault:
             model = digest(label, str(fault))
@@ -125,11 +126,10 @@ class Checkpoints(ModelSet):
         blueprint, module = self._templates[key]
         return blueprint, module, (factory.identity, sorted(blueprint.reads.values()), sorted(arguments.items()))
 
-    def _saved(self, checkpoint: Checkpoint, final: Checkpoint, blueprint: Blueprint | None) -> SavedWeights:
-        """Initial weights take the architecture of the `final` ones, unless those are only an adapter."""
+    def _saved(self, checkpoint: Checkpoint, blueprint: Blueprint | None, architecture_of: Checkpoint) -> SavedWeights:
         versions = {path: file_version(path) for path in checkpoint.weights if path.is_file()}
-        adapter, described = adapter_of(checkpoint), checkpoint if adapter_of(final) else final
-        config = None if blueprint or adapter else json.dumps(config_of(described))
+        adapter = adapter_of(checkpoint)
+        config = None if blueprint or adapter else json.dumps(config_of(architecture_of))
         return SavedWeights(str(checkpoint.path), versions, blueprint, config, adapter, self._key)
 
     def _check(self, module: nn.Module) -> None:

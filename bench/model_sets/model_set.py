@@ -14,11 +14,11 @@ from ..store.folders import ModelInfo
 
 
 class Loader(NamedTuple):
-    """How a worker gets a model. `load` takes the `files` as they lie there, or the rows if it `fits_again`."""
+    """How a worker gets a model. `load` takes the `files`, or the training rows if the model `is_refitted`."""
 
     load: Callable[..., Trained]
     files: dict[str, Path]
-    fits_again: bool = False
+    is_refitted: bool = False
 
 
 class ModelSet(ABC):

@@ -81,7 +81,7 @@ class ZooModels(ModelSet):
         group, member = self._members[model.id]
         blueprint, seed = group.blueprint, member.seed
         if not blueprint.is_stored:
-            return Loader(lambda rows: Trained(blueprint.fit(rows, seed)), {}, fits_again=True)
+            return Loader(lambda rows: Trained(blueprint.fit(rows, seed)), {}, is_refitted=True)
         path = self._store.path("models", model.id)
         return Loader(lambda files: blueprint.load(files["model"].read_bytes(), seed), {"model": path})
 

@@ -39,7 +39,7 @@ class Column:
         settings: those that are not at their defaults, as text.
         counts: the options that are sample counts.
         reads: the digest of each data file that a plugin has read.
-        given: for each model, what identifies the unlabelled rows and the other models that it was handed.
+        given: by model id, the `given` of that model's `Value` in this column.
     """
 
     name: str

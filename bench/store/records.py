@@ -55,7 +55,8 @@ class Value(Record):
     """
     Attributes:
         key: that of its column. `measure`, `options`, `seed` and `budget` spell it out for people.
-        given: identifies the unlabelled rows and the other models that the measure was handed.
+        given: identifies what the measure was handed that neither the model's id nor the key covers: the unlabelled
+            rows, the other models' outputs, and a sample of the training rows.
         reads: the digest of each data file that a plugin read.
         format: 1 if a store of that format held it.
     """

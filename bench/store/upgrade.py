@@ -16,7 +16,7 @@ from ...reports.older_results import column_of_format_1, column_of_format_2
 from ...reports.result_files import EARLIER, FORMAT, intact_results
 from ...zoo.support.reads import agree
 from .folders import Folder, ModelInfo, part_column
-from .records import Alias, Record, Value
+from .records import Alias, Errors, Record, Value
 from .store import COLUMN, FOLDER, RECORD, Store, content_hash
 
 if TYPE_CHECKING:
@@ -36,10 +36,7 @@ def upgrade_store(store: Store) -> None:
             successors.setdefault(column["key"], {})[column_of_format_2(column)["key"]] = column.get("reads", {})
         for model in (unquote(path.stem) for path in store.root.glob("records/*.jsonl")):
             records = [record for line in store.lines(model) for record in _records_in(json.loads(line))]
-            # Outputs did not hold what `predict` gives. That matters for the classifiers whose id is their weights.
-            records = [
-                r for r in records if not getattr(r, "outputs", None) or r.weights != content_hash(model.encode())
-            ]
+            records = [record for record in records if not _lacks_predictions(record, model)]
             store.replace_history(model, [new for old in records for new in _with_new_keys(old, successors)])
         for document in documents:
             store.save(_folder_of_format_2(document))
@@ -58,6 +55,14 @@ def _records_in(line: dict[str, Any]) -> Iterator[Record]:
             if f"{part}_error" in line or line["status"] == "diverged":
                 numbers = {name: line.get(f"{part}_{name}") for name in ("error", "loss", "size")}
                 yield RECORD.validate_python(line | numbers | {"kind": "errors", "rows": rows})
+
+
+def _lacks_predictions(record: Record, model: str) -> bool:
+    """Stored outputs were only probabilities, and a user's classifier may `predict` another class than the likeliest.
+
+    Such a classifier has no file, so the hash of its id stands in for that of its weights.
+    """
+    return isinstance(record, Errors) and bool(record.outputs) and record.weights == content_hash(model.encode())
 
 
 def _with_new_keys(record: Record, successors: dict[str, dict[str, dict[str, str]]]) -> list[Record]:

@@ -40,11 +40,12 @@ class Scored(NamedTuple):
     Attributes:
         scores: its row of the summary's CSV file: `kendall`, `pearson` and `r2` with their intervals, `worst`, `rank`
             and more, with the signs that they have as computed.
+        taus: its τ on each zoo, signed likewise.
     """
 
     measure: str
-    zoos: list[Scorecard]
     scores: dict[str, Any]
+    taus: list[float]
 
     def cell(self, score: str, column: str | None = None) -> Cell:
         """A score, or another `column` on its scale, turned so that higher is better."""
@@ -92,7 +93,7 @@ COLUMNS = [
     SummaryColumn("r", lambda scored: scored.cell("pearson"), is_coloured=True),
     SummaryColumn("R²", lambda scored: scored.cell("r2")),
 ]
-"""Under each kind of model. The header and the cells of every format follow this list."""
+"""Under each kind of model. The header and the cells follow this list, in every format but CSV."""
 
 
 def summary_table(cards: list[Scorecard]) -> Table:
@@ -103,8 +104,7 @@ def summary_table(cards: list[Scorecard]) -> Table:
         found = {kind: _scores(summary, kind, line.measure) for kind in summary.zoos}
         records += [line._asdict() | {"kind": kind} | scores for kind, scores in found.items() if scores]
         budgets[line.measure] = pd.Series([scores.get("budget_needed") for scores in found.values()], dtype=float).max()
-        scored = {kind: Scored(line.measure, summary.zoos[kind], scores) for kind, scores in found.items()}
-        cells = [_cell(column, scored[kind]) for kind in summary.zoos for column in columns[kind]]
+        cells = [_cell(column, summary, kind, line.measure) for kind in summary.zoos for column in columns[kind]]
         name = name_cell(line.measure, summary.infos[line.measure], noisy=pd.notna(budgets[line.measure]))
         if line.role == WITH_LABELS:  # it has no page to link to
             name = name._replace(measure="")
@@ -191,12 +191,13 @@ def _scores(summary: Summary, kind: str, measure: str) -> dict[str, float]:
     )
 
 
-def _cell(column: SummaryColumn, scored: Scored) -> Cell:
-    if scored.scores:
-        return column.cell(scored)
+def _cell(column: SummaryColumn, summary: Summary, kind: str, measure: str) -> Cell:
+    if scores := _scores(summary, kind, measure):
+        taus = summary.boards[kind]["kendall"].filter(regex=r"^zoo\.").loc[measure]
+        return column.cell(Scored(measure, scores, taus.tolist()))
     if column.is_aside:
         return Cell("")
-    reasons = ((zoo.name, why_no_score(zoo, scored.measure, "kendall")) for zoo in scored.zoos)
+    reasons = ((zoo.name, why_no_score(zoo, measure, "kendall")) for zoo in summary.zoos[kind])
     return Cell(DASH, reason=next((f"{zoo}: {reason}" for zoo, reason in reasons if reason), ""))
 
 
