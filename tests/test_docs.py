@@ -70,7 +70,8 @@ def test_published_trees_that_are_trained_again_give_the_published_values(tmp_pa
     published = read_results(ROOT / "docs/results/trees")
     spec = published.manifest["spec"]
     few = spec | {"grid": [spec["grid"][0] | {"max_depth": spec["grid"][0]["max_depth"][:2], "criterion": "gini"}]}
-    alone = [name for name, found in registered().items() if found.built_in and "peers" not in found.needs]
+    as_published = [found for found in registered().values() if found.built_in and found.version == 1]
+    alone = [found.name for found in as_published if "peers" not in found.needs]
     again = run(parse_zoo(few), Settings(alone, out=tmp_path)).results[0].table.set_index("model")
     expected = published.table.set_index("model").loc[again.index, ["test_error", *alone]]
     assert len(again) > 2 and expected.count(axis=1).min() > 20

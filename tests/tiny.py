@@ -101,3 +101,15 @@ def trained(name):
         torch.manual_seed(0)
         module, init = fit(build(), x, y, steps=80)
     return module, x, y, init
+
+
+class Opaque(nn.Module):
+    """A module whose calls no trace sees, as with a compiled extension."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        with torch._C.DisableTorchFunction():
+            return self.inner(x)

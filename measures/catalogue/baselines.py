@@ -69,7 +69,7 @@ def output_entropy(model: Model) -> Estimate:
     return model.mean(torch.special.entr(model.probabilities.double()).sum(1), rare=math.log(2))
 
 
-@measure(title="Random noise")
+@measure(title="Random noise", version=2)
 def noise(model: Model) -> Estimate:
     """A standard normal number drawn from the seed and the model's weights: what no information scores."""
     generator = generator_for(model.generator.initial_seed(), model.fingerprint)

@@ -16,7 +16,7 @@ class TraceChecks:
 
     Attributes:
         hidden: the calls with an argument that depends on the input by a way that torch does not show, such as
-            TorchScript or numpy.
+            compiled code or numpy.
         blocked: the places that gradients cannot pass, although no call says so.
         packed: the submodules whose weights are quantized, and so are no parameters.
     """

@@ -188,7 +188,7 @@ class Trace:
     """
     Attributes:
         calls: every call on values that depend on the input, in the order they ran.
-        last: the call that made the output; None if torch hides it, as TorchScript does.
+        last: the call that made the output; None if torch hides it, as compiled code does.
         last_position: the position of the last call of each name.
         parameter_count: of the parameters that were seen to take part in the run.
     """
@@ -216,9 +216,8 @@ def trace(module: nn.Module, x: Tensor) -> Trace:
     recorder = _Recorder(module, x)
     hooks = []
     for name, child in module.named_modules():
-        if not isinstance(child, torch.jit.ScriptModule):
-            hooks.append(child.register_forward_pre_hook(lambda *_, name=name: recorder.scope.append(name)))
-            hooks.append(child.register_forward_hook(lambda *_: recorder.scope.__delitem__(-1)))
+        hooks.append(child.register_forward_pre_hook(lambda *_, name=name: recorder.scope.append(name)))
+        hooks.append(child.register_forward_hook(lambda *_: recorder.scope.__delitem__(-1)))
     try:
         with torch.enable_grad(), recorder:
             output = first_output(module(x))

@@ -63,7 +63,7 @@ def _largest_first_input(module: nn.Module, x: Tensor) -> float:
     hooks = [
         layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1]))
         for layer in layers
-        if not isinstance(layer, torch.jit.ScriptModule) and not any(layer.children())
+        if not any(layer.children())
     ]
     try:
         with torch.no_grad():

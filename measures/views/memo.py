@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 import torch
 
@@ -90,12 +90,7 @@ class _HasMemo(Protocol):
     memo: Memo
 
 
-View = TypeVar("View", bound=_HasMemo)
-Options = ParamSpec("Options")
-Value = TypeVar("Value")
-
-
-def shared(
+def shared[View: _HasMemo, **Options, Value](
     function: Callable[Concatenate[View, Options], Value],
 ) -> Callable[Concatenate[View, Options], Value]:
     """Compute `function(model, ...)` once for each model and each set of (hashable) arguments.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from .memo import Memo, shared
 
 _JACKKNIFE_GROUPS = 32
 _NO_INPUTS = "no unlabelled inputs were given"
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -148,7 +147,7 @@ class Model:
         """`values` of the inputs or points `x`, as (rows, positions, …), with 0 wherever a sentence is padded."""
         return values
 
-    def _extra(self, need: Need, given: Value | None, lack: str) -> Value:
+    def _extra[Value](self, need: Need, given: Value | None, lack: str) -> Value:
         self.memo.note_need(need)
         if given is None:
             raise NotApplicable(lack)

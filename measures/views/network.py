@@ -121,8 +121,6 @@ class Network(Model):
 
     @property
     def takes_a_mask(self) -> bool:
-        if isinstance(self._source, torch.jit.ScriptModule):
-            return False
         return "attention_mask" in inspect.signature(self._source.forward).parameters
 
     @property

@@ -3,11 +3,11 @@
 import copy
 from typing import Any
 
-import joblib
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...zoo.storage.state_dicts import digest_of
 from .classifier import Classifier
 from .memo import shared
 
@@ -82,7 +82,9 @@ class Trees(MadeOfTrees):
     @property
     @shared
     def fingerprint(self) -> str:
-        return str(joblib.hash([(tree.feature, tree.threshold, tree.value) for tree in self.nodes]))
+        parts = ("feature", "threshold", "value")
+        joined = {part: np.concatenate([getattr(tree, part).ravel() for tree in self.nodes]) for part in parts}
+        return digest_of({part: torch.from_numpy(values) for part, values in joined.items()})
 
     @property
     @shared

@@ -1,7 +1,6 @@
 """Find the weights in a user's checkpoint, without running any code from it."""
 
 import re
-import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,8 @@ from ..support.names import unknown
 
 SUFFIXES = (".pt", ".pth", ".th", ".ckpt", ".safetensors", ".bin", ".tar")
 MAX_BYTES = 2**34
-_MOST_FOREIGN_CLASSES = 100
+_OLD_FORMAT = b"\x80\x02\x8a\nl\xfc"
+"""The start of a pickle of torch's magic number."""
 
 
 class _Inert:
@@ -50,19 +50,9 @@ def _stand_in(name: str) -> type:
 
 def _unpickled(path: Path) -> tuple[Any, list[str]]:
     """The file's content with stand-ins for all that torch's safe loader refuses, and the names of those."""
-    is_archive = zipfile.is_zipfile(path)
-    foreign = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)) if is_archive else []
-    while True:
-        try:
-            with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
-                return torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive), foreign
-        except Exception as error:
-            # torch cannot list what a file in its old format names, so each name shows in a refusal.
-            refused = re.search(r"GLOBAL (\S+) was not an allowed", str(error))
-            name = refused and (refused[1] if "." in refused[1] else f"builtins.{refused[1]}")
-            if not name or name in foreign or len(foreign) > _MOST_FOREIGN_CLASSES:
-                raise
-            foreign.append(name)
+    foreign = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True), foreign
 
 
 def _holds_an_object(name: str, kind: str) -> InputError:
@@ -79,9 +69,15 @@ def _entries_of(path: Path, name: str) -> dict[str, dict[str, Tensor]]:
         raise InputError(f"no such file: {path}")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB")
+    with path.open("rb") as file:
+        start = file.read(9)
+    is_safetensors = start[8:] == b"{"  # it opens with the length of its JSON header
+    if start.startswith(_OLD_FORMAT):
+        raise InputError(
+            f"{name} has the format of torch before 1.6, and loading that could run code. If you trust the file, save "
+            f"it again: torch.save(torch.load({name!r}, weights_only=False), 'weights.pt')"
+        )
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"  # it opens with the length of its JSON header
         content, foreign = (safetensors.torch.load_file(path), []) if is_safetensors else _unpickled(path)
     except Exception as error:
         if "TorchScript" in str(error) or "torchscript" in str(error):

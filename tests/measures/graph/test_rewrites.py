@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gapbench.measures import evaluate, registered
-from tiny import blobs, fit, trained
+from tiny import Opaque, blobs, fit, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -75,15 +75,13 @@ LAYERS = {
     "product": by_hand(lambda x, w, b: x @ w.T + b),
 }
 HIDING = {
-    "scripted": torch.jit.script,
-    "scripted branch": lambda layer: Made(
-        lambda x, a, b: (a(x) + b(x)) / 2, layer, torch.jit.script(copy.deepcopy(layer))
-    ),
+    "opaque": Opaque,
+    "opaque branch": lambda layer: Made(lambda x, a, b: (a(x) + b(x)) / 2, layer, Opaque(copy.deepcopy(layer))),
 }
 ACTIVATIONS = {
     "clamp": lambda: Made(lambda x: x.clamp(min=0)),
     "custom function": lambda: Made(Rectifier.apply),
-    "scripted relu": lambda: torch.jit.script(nn.ReLU()),
+    "opaque relu": lambda: Opaque(nn.ReLU()),
     "by its sign": lambda: Made(lambda x: x * (x > 0)),
 }
 ENDINGS = {

@@ -99,7 +99,11 @@ def test_images_stay_images():
 
 
 def test_probabilities_outside_the_unit_interval_are_refused():
-    model = XGBClassifier(n_estimators=4, objective="binary:logitraw", n_jobs=1).fit(X, Y % 2)
+    class RawScores(LogisticRegression):
+        def predict_proba(self, x):
+            return np.c_[1 - self.decision_function(x), self.decision_function(x)]
+
+    model = RawScores().fit(X, Y % 2)
     assert "outside [0, 1]" in measured(model, X, Y % 2).reason["training_loss"]
 
 
@@ -107,7 +111,7 @@ def test_a_prediction_is_what_predict_gives():
     y = (Y == 0).astype(int)
     (x, others), y = np.split(X, 2), y[:100]
     model, strict = (FixedThresholdClassifier(LogisticRegression(), threshold=t).fit(x, y) for t in (0.1, 0.9))
-    plain = LogisticRegression(C=0.1).fit(x, y)
+    plain = LogisticRegression(alpha=0.1).fit(x, y)
     names = ["seed_disagreement", "committee_disagreement"]
     found = evaluate(model, x, y, names, unlabelled=others, siblings=[strict], peers=[plain]).value
     committee = (strict.predict_proba(others) + plain.predict_proba(others)).argmax(1)

@@ -26,7 +26,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from gapbench.measures import evaluate, registered
 from gapbench.zoo.networks.vision import VISION
 from gapbench.zoo.support.errors import InputError
-from tiny import blobs, fit, trained, value, view
+from tiny import Opaque, blobs, fit, trained, value, view
 
 BUDGET = 0.01
 EVERY = [name for name in registered() if name != "noise"]
@@ -210,10 +210,9 @@ def test_tokens_and_recurrences():
     assert "lstm in 'lstm'" in table.reason["frobenius_norm"]
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_torchscript_has_outputs_but_no_layers(plain):
+def test_compiled_code_has_outputs_but_no_layers(plain):
     module, x, y, _ = trained("mlp")
-    table = measured(torch.jit.script(copy.deepcopy(module)), x, y)
+    table = measured(Opaque(copy.deepcopy(module)), x, y)
     assert table.value["margin"] == pytest.approx(plain.value["margin"])
     assert "compiled" in table.reason["frobenius_norm"]
 

@@ -114,8 +114,14 @@ class EasyDict(dict):
     pass
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_whatever_lies_beside_the_weights_is_passed_over(zipped):
+def test_a_file_that_torch_cannot_open_safely_says_how_to_save_it_again():
+    buffer = io.BytesIO()
+    torch.save(mlp().state_dict(), buffer, _use_new_zipfile_serialization=False)
+    with pytest.raises(InputError, match=r"format of torch before 1\.6.*save it again"):
+        load_checkpoint(mlp(), buffer.getvalue(), "net.pt")
+
+
+def test_whatever_lies_beside_the_weights_is_passed_over():
     state, module, buffer = trained("mlp")[0].state_dict(), mlp(), io.BytesIO()
     beside = {
         "saved": datetime.datetime(2020, 1, 1),
@@ -126,7 +132,7 @@ def test_whatever_lies_beside_the_weights_is_passed_over(zipped):
         "config": EasyDict(lr=0.1),
     }
     lightning = prefixed(state, "net.") | {"criterion.weight": torch.ones(3)}
-    torch.save(beside | {"state_dict": lightning}, buffer, _use_new_zipfile_serialization=zipped)
+    torch.save(beside | {"state_dict": lightning}, buffer)
     load_checkpoint(module, buffer.getvalue(), "net.ckpt")
     torch.testing.assert_close(module.state_dict(), state)
 
