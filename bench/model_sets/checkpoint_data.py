@@ -90,7 +90,7 @@ class CheckpointData:
 
     def class_order(self, network: Network) -> str:
         names = self.class_names or self._folders
-        labels = [names[label] if names and label < len(names) else str(label) for label in network.labels.tolist()]
+        labels = names if names and len(names) == len(network.labels) else [str(one) for one in network.labels.tolist()]
         return f"The outputs are taken to be these classes, in this order: {listing(labels, 30)}"
 
     @cached_property

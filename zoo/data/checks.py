@@ -1,5 +1,6 @@
 """What is checked of data where it enters, whether through a zoo, `bench measure` or `evaluate`."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -57,13 +58,15 @@ def refuse_non_finite_rows(rows: Rows, part: str, index: np.ndarray | None = Non
 
 
 def _plain(label: Any) -> Any:
-    return unicodedata.normalize("NFC", label).casefold() if isinstance(label, str) else label
+    if not isinstance(label, str):
+        return label
+    return float(label) if re.fullmatch(r"-?\d+(\.\d+)?", label) else unicodedata.normalize("NFC", label).casefold()
 
 
 def matched_labels(
     labels: np.ndarray, known: np.ndarray, part: str = "test", owner: str = "the training data"
 ) -> np.ndarray:
-    """Held-out labels as the training labels `known` spell them. Only letter case and Unicode form may differ."""
+    """Held-out labels as the training labels `known` spell them. Letter case, Unicode form and padding may differ."""
     spellings: dict[Any, list[Any]] = {}
     for label in known.tolist():
         spellings.setdefault(_plain(label), []).append(label)
@@ -71,8 +74,8 @@ def matched_labels(
     matched, strangers = [], []
     for label in distinct.tolist():
         alike = spellings.get(_plain(label), [])
-        if label in alike or len(alike) == 1:
-            matched.append(label if label in alike else alike[0])
+        if len(fitting := [one for one in alike if str(one) == str(label)] or alike) == 1:
+            matched += fitting
         else:
             strangers.append(repr(label))
     if strangers:

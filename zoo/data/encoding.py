@@ -33,11 +33,12 @@ def _hardly_repeat(words: np.ndarray) -> bool:
 
 
 def _counts_rows(values: np.ndarray) -> bool:
-    """Whole numbers that only rise or only fall, or that are 1, 2, 3, … in any order."""
+    """Whole numbers that only rise or only fall, or that lie too close together to be all different by chance."""
     if not np.array_equal(values, values.round()):
         return False
-    steps = np.diff(values)
-    return bool((steps > 0).all() or (steps < 0).all() or (np.diff(np.sort(values)) == 1).all())
+    steps, ties_by_chance = np.diff(values), len(values) ** 2 / (2 * (np.ptp(values) + 1))
+    is_shuffled = ties_by_chance > 10 and len(np.unique(values)) == len(values)
+    return bool((steps > 0).all() or (steps < 0).all() or is_shuffled)
 
 
 def _copies(values: np.ndarray, labels: np.ndarray) -> bool:

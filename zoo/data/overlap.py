@@ -40,7 +40,7 @@ def recur_by_nature(rows: Any, hashes: np.ndarray) -> bool:
     """Whether equal inputs are separate examples, as in a table of a few categories, and not copies of one.
 
     Most rows must have a twin. Then either twins often differ in their label, which copies do not, or columns with
-    these values would give about as many twins by chance.
+    these values would give at least half as many twins by chance.
     """
     _, first, group, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
     if not isinstance(rows, Rows) or not rows.is_small or (counts[group] > 1).mean() <= 0.5:
@@ -50,7 +50,7 @@ def recur_by_nature(rows: Any, hashes: np.ndarray) -> bool:
     if (y != y[first][group])[is_later_twin].mean() > (1 - _chance_of_equal(y)) / 4:
         return True
     by_chance = math.prod(_chance_of_equal(column) for column in x.reshape(len(x), -1).numpy().T)
-    return _chance_of_equal(hashes) < 10 * by_chance
+    return _chance_of_equal(hashes) < 2 * by_chance
 
 
 def _chance_of_equal(values: np.ndarray) -> float:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet")
 FEW_LEVELS = 20
+_PADDED = re.compile(r"^0\d|[.,]\d*[1-9]0+$")
+"""1 and 1.0 are one number, but 007 and 1.10 are codes, which may stand beside 7 and 1.1."""
 _USUAL_LABELS = ("label", "labels", "target", "class", "y")
 
 
@@ -68,7 +70,7 @@ def _spellings_of_no_label(column: "pd.Series", mark: str | None) -> list[str]:
 
 
 def _classes_in(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, list[str]]:
-    """Whole numbers if all the cells are; otherwise words, each as it is most often spelt. And the spellings merged."""
+    """Numbers if all the cells are plain ones; otherwise words, each as it is most often spelt. And the spellings merged."""
     from ..support.cells import as_typed_plainly, level_text, levels
 
     counts, distinct = Counter(column), column.drop_duplicates()
@@ -81,15 +83,14 @@ def _classes_in(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, list
             f"the column '{column.name}' has {len(counts):,} different values, so it holds measurements or names, "
             "but labels must be classes"
         )
-    # 1 and 1.0 are one number, but 1.1 and 1.10, or 7 and 007, are two codes.
-    codes = {re.sub(r"[.,]0+$", "", cell) for cell in counts}
-    if are_numbers and len(codes) == len(set(values.values())):
+    if are_numbers and not any(map(_PADDED.search, counts)):
         return np.array([int(values[cell]) if are_whole else level_text(values[cell]) for cell in column]), []
     spellings: dict[str, list[str]] = {}
+    plain = {cell: re.sub(r"^\+|[.,]0+$", "", cell) if are_numbers else as_typed_plainly(cell) for cell in counts}
     for cell, _ in counts.most_common():
-        spellings.setdefault(as_typed_plainly(cell), []).append(cell)
+        spellings.setdefault(plain[cell], []).append(cell)
     merged = [" = ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]
-    return np.array([spellings[as_typed_plainly(cell)][0] for cell in column]), merged
+    return np.array([spellings[plain[cell]][0] for cell in column]), merged
 
 
 class TableRows(Rows):

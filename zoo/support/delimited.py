@@ -55,7 +55,7 @@ def read_table(path: Path | str, expected: str | None = None, *, may_lack_labels
             check_rows(len(re.findall(r"^.*\w", text, re.MULTILINE)) - 1)
         csv.field_size_limit(MAX_BYTES)
         is_one_column = may_lack_labels and not set(_SEPARATORS) & set(text.lstrip().partition("\n")[0])
-        separator, start = ("\0", 0) if is_one_column else _layout(text, expected)
+        separator, start = ("\0", 0) if is_one_column else _layout(text, expected, may_lack_labels)
         return _frame(text, separator, start, may_lack_labels)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'") from error
@@ -85,7 +85,7 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _layout(text: str, expected: str | None) -> tuple[str, int]:
+def _layout(text: str, expected: str | None, may_lack_labels: bool) -> tuple[str, int]:
     """The separator, and how many records stand above the header. The right pair gives most rows the same width."""
     found = []
     for preference, separator in enumerate(_SEPARATORS):
@@ -97,7 +97,8 @@ def _layout(text: str, expected: str | None) -> tuple[str, int]:
             names_it = expected is not None and expected.strip().casefold() in (c.strip().casefold() for c in row)
             # A title is padded with separators, but does not fill the row as a header does.
             fills = _filled(row) + 1 >= _filled(below[0])
-            as_wide = sum(len(other) >= len(row) and not any(other[len(row) :]) for other in below)
+            narrowest = len(row) - 1 if may_lack_labels else len(row)
+            as_wide = sum(len(other) >= narrowest and not any(other[len(row) :]) for other in below)
             found.append(((not names_it, not fills, -as_wide / max(len(rows), 1), preference, start), separator))
     if not found:
         raise InputError("no header with two or more columns and rows below it was found")
@@ -116,7 +117,8 @@ def _frame(text: str, separator: str, start: int, may_lack_labels: bool) -> pd.D
     notes = _drop_remarks(rows) if len(header) > (2 if may_lack_labels else 1) else []
     for line, cells in rows.items():
         if len(cells) != len(header):
-            if any(cells[len(header) :]) or any(header[len(cells) :]):
+            lacks_only_its_label = may_lack_labels and (len(cells), len(header)) == (1, 2)
+            if not lacks_only_its_label and (any(cells[len(header) :]) or any(header[len(cells) :])):
                 raise InputError(f"line {line} has {len(cells)} cells, but the header has {len(header)}")
             rows[line] = (cells + [""] * len(header))[: len(header)]
     if '"' in text:
@@ -152,12 +154,16 @@ def _drop_remarks(rows: dict[int, list[str]]) -> list[str]:
 
 
 def _refuse_stray_quotes(rows: dict[int, list[str]], separator: str) -> None:
-    """Two stray quotes make one cell of whole rows. Prose differs from those by the space after its commas."""
+    """Two stray quotes make one cell of whole rows. Unlike the pieces of prose, its pieces fit the other columns."""
+    columns = [set(column) - {""} for column in zip(*rows.values(), strict=True)]
     for line, cells in rows.items():
-        for cell in cells:
-            is_rows = "\n" in cell and cell.count(separator) == cell.count("\n") * (len(cells) - 1) > 0
-            if is_rows and f"{separator} " not in cell:
-                raise InputError(f"a stray quote joins several rows into one, which ends on line {line}")
+        for place, cell in enumerate(cells):
+            if "\n" not in cell or cell.count(separator) != cell.count("\n") * (len(cells) - 1):
+                continue
+            for column, piece in enumerate(map(str.strip, cell.replace("\n", separator).split(separator)), place):
+                column %= len(cells)
+                if column != place and (piece in columns[column] or _PLAIN_NUMBER.fullmatch(piece)):
+                    raise InputError(f"a stray quote joins several rows into one, which ends on line {line}")
 
 
 def _summary_lines(frame: pd.DataFrame, mark: str | None) -> dict[int, str]:

@@ -74,7 +74,7 @@ def with_nan(x):
     ("changes", "message"),
     [
         ({"y_test": Y + 1}, "labels that the training data lacks: 3"),
-        ({"y_test": Y.astype(str)}, "lacks: '0', '1', '2'. Its labels are 0, 1, 2"),
+        ({"y_test": np.array([*"abc"])[Y]}, "lacks: 'a', 'b', 'c'. Its labels are 0, 1, 2"),
         ({"x_test": X[::-1] / 255}, "every test row is also a training row"),
         ({"x_test": with_nan(X_TEST)}, "row 17 of the test data"),
         ({"x": with_nan(X)}, "row 17 of the training data"),

@@ -167,3 +167,29 @@ def test_many_words_in_many_rows_take_little_room_and_stay_apart(tmp_path):
     (split,) = zoo.splits.values()
     x = split.train.take(np.arange(len(split.train)))[0].numpy()
     assert x.shape[1] == 6 * 9 and len(np.unique(x[:, :9], axis=0)) == 300 and "binary digits" in zoo.notes[0]
+
+
+@pytest.mark.parametrize("copies", [2, 5])
+def test_copied_rows_of_few_categories_stay_on_one_side(tmp_path, copies):
+    table = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (200, 10))).add_prefix("x").drop_duplicates()
+    table["label"] = np.random.default_rng(1).integers(0, 2, len(table))
+    assert error_of_a_tree(zoo_on(pd.concat([table] * copies), tmp_path)) > 0.3
+
+
+def test_a_shuffled_row_counter_with_gaps_is_left_out_and_a_measurement_is_not(tmp_path):
+    table = noise(600).sort_values("label", ignore_index=True)
+    table = table.assign(Id=table.index, pay=np.random.default_rng(0).choice(10**7, 600, replace=False))
+    zoo = zoo_on(table.sample(300, random_state=0), tmp_path)
+    assert [*zoo.notes] == ["The column 'Id' is left out, since it numbers the rows."]
+
+
+@pytest.mark.parametrize(
+    ("classes", "in_test"),
+    [(["1.1", "1.10", "1.2"], ["1.10", "1.2"]), (["007", "7", "8"], ["7", "8"]), (["01", "02", "03"], ["2", "3"])],
+)
+def test_a_test_file_with_some_of_the_codes_keeps_their_classes(tmp_path, classes, in_test):
+    x = np.random.default_rng(0).uniform(0, 1, 300) / 2 + np.arange(300) % 3
+    table = pd.DataFrame({"x": x, "label": np.array(classes)[x.astype(int)]})
+    test = table[200:].query("x >= 1")
+    test.assign(label=np.array(in_test)[test.x.astype(int) - 1]).to_csv(tmp_path / "test.csv", index=False)
+    assert error_of_a_tree(zoo_on(table[:200], tmp_path, test="test.csv")) == 0

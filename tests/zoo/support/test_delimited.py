@@ -125,3 +125,15 @@ def test_parquet_gives_the_cells_of_csv(tmp_path):
     (tmp_path / "t.parquet").write_text(CLEAN)
     with pytest.raises(InputError, match="cannot be read as Parquet"):
         score(tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize("cell", ["Hi,\nthanks", "Good.\nIt cost 1,000 dollars."])
+def test_a_comma_and_a_line_break_in_prose_are_no_stray_quote(tmp_path, cell):
+    (tmp_path / "t.csv").write_text(f'text,label\n"{cell}",1\nfine,0\n')
+    assert read_table(tmp_path / "t.csv")["text"].tolist() == [cell, "fine"]
+
+
+def test_unlabelled_sentences_are_not_split_at_their_semicolons(tmp_path):
+    sentences = [f"some words; more {i}" for i in range(10)]
+    (tmp_path / "t.csv").write_text("\n".join(["text,label", *sentences]))
+    assert read_table(tmp_path / "t.csv", may_lack_labels=True)["text"].tolist() == sentences
