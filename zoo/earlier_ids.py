@@ -40,13 +40,16 @@ def earlier_ids(zoo: Zoo, oldest_format: int) -> Iterator[tuple[SeedGroup, Membe
             yield group, member, partial(ids, group, place)
 
 
-def _in_format_2(group: SeedGroup) -> SeedGroup:
+def identity_in_format_2(user: UserFunction) -> str:
     """Format 2 did not know which of a user's files held which code."""
+    return digest(
+        digest(sorted(parse_source(file.read_bytes()).digest for file in own_files(user.file.path))), user.name
+    )
 
+
+def _in_format_2(group: SeedGroup) -> SeedGroup:
     def unordered(user: UserFunction | None) -> UserFunction | None:
-        files = own_files(user.file.path) if user else ()
-        code = digest(sorted(parse_source(file.read_bytes()).digest for file in files))
-        return user and replace(user, identity=digest(code, user.name))
+        return user and replace(user, identity=identity_in_format_2(user))
 
     c = group.configuration
     procedure = replace(c.procedure, optimizer=unordered(c.procedure.optimizer), step=unordered(c.procedure.step))

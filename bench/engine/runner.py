@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ class Runner:
         self.outcome = Outcome(measures=[column.name for column in columns])
         planners = [Planner(model_set, self.store, self._settings, plugins) for model_set in model_sets]
         folders = [open_folder(self.store, model_set, plugins, subfolder) for model_set in model_sets]
-        columns = self._revised(planners, columns)
+        columns = self._revised(planners, folders, columns)
         for planner, folder, unfinished in zip(planners, folders, self._unfinished(planners, columns), strict=True):
             models = self._train(planner, unfinished)
             peers = self._predict(planner, models, columns)
@@ -74,8 +75,8 @@ class Runner:
                 on_results(results, self.outcome.measures)
         return self.outcome
 
-    def _revised(self, planners: list[Planner], columns: list[Request]) -> list[Request]:
-        """Compute one stored value of each plugin again in each set. If it differs, none of its values holds."""
+    def _revised(self, planners: list[Planner], folders: list[Folder], columns: list[Request]) -> list[Request]:
+        """Compute some stored values of each plugin again. If one differs, none of its values holds."""
         columns, changed = [at_current_revision(self.store, column) for column in columns], set()
 
         def compare(step: Step, again: Record) -> None:
@@ -84,14 +85,19 @@ class Runner:
                 changed.add(again.measure)
 
         plans = []
-        plugins = list({column.measure: column for column in columns if not column.function.built_in}.values())
-        for planner in planners if plugins else ():
+        plugins = list({column.key: column for column in columns if not column.function.built_in}.values())
+        for planner, folder in zip(planners, folders, strict=True) if plugins else ():
             peers = Peers(planner.model_set.models, self.store)
             has_outputs = all(map(self.store.has_outputs, peers.outputs.values()))
             for column in peers.keyed([one for one in plugins if has_outputs or UNLABELLED not in one.needs]):
                 candidates = models_to_check(self.store, planner.model_set.models, column)
-                if model := next((model for model in candidates if not planner.needs_training(model)), None):
-                    plans.append(planner.evaluation(model, [], [column], peers))
+                # A model that returns to the set has missed the checks of the runs in between.
+                absent = {model.id for model in folder.former}
+                checked = [model for model in candidates if model.id in absent and not planner.needs_training(model)]
+                present = (
+                    model for model in candidates if model.id not in absent and not planner.needs_training(model)
+                )
+                plans += [planner.evaluation(model, [], [column], peers) for model in (*checked, *islice(present, 1))]
         self._work("checking the stored values of plugins", plans, compare)
         for name in sorted(changed):
             say(f"{name} no longer gives its stored values, so they are computed again")

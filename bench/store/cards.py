@@ -16,6 +16,7 @@ from ...zoo.data.pools import make_pools
 from ...zoo.data.rows import Rows
 from ...zoo.data.sources import BUILT_IN_NAMES, open_data
 from ...zoo.data.splits import SplitSettings, make_split
+from ...zoo.earlier_ids import identity_in_format_2
 from ...zoo.models import Member, SeedGroup
 from ...zoo.networks.factories import Factory
 from ...zoo.spec import python_value
@@ -92,7 +93,7 @@ def _factory_of(card: dict[str, Any], folder: Path | None) -> Factory:
     if ".py:" in name and folder is None:
         raise InputError(f"the model is built by {name}. Pass the folder of its zoo file as `folder`, to run that code")
     factory = Factory.parse(name, folder or Path())
-    if factory.identity != card["code"]:
+    if card["code"] not in (factory.identity, factory.user and identity_in_format_2(factory.user)):
         raise InputError(f"the code of {name} has changed since this model was trained")
     return factory
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gapbench.bench import Settings, run
-from gapbench.measures import registry
+from gapbench.measures import Sweep, registry
 from gapbench.reports import Protocol, models_table, read_results, score_zoos, summary_table
 from gapbench.zoo.support import user_code
 from gapbench.zoo.support.fingerprints import fingerprint
@@ -141,3 +141,22 @@ def test_a_finished_run_is_known_without_torch_until_a_file_changes():
     assert again() == ["False", "0", "14"]
     Path("runs/smoke/results.csv").write_text("edited")
     assert again() == ["True", "0", "14"]
+
+
+GLOB = f"{HEAD}@measure\ndef mine(model, k: int = 1): return k * len([*HERE.glob('*.part')])"
+
+
+def test_a_wider_sweep_does_not_hide_a_changed_helper():
+    Path("mine.py").write_text(GLOB)
+    for part, sweep in (("a.part", [1, 2]), ("b.part", [1, 2, 3])):
+        Path(part).touch()
+        run(trees(), Settings(["margin"], ["mine.py"], options={"mine": {"k": Sweep(*sweep)}}))
+    assert [set(table()[f"mine[k={k}]"]) for k in (1, 2, 3)] == [{2}, {4}, {6}]
+
+
+def test_a_model_that_returns_to_its_zoo_is_checked():
+    Path("mine.py").write_text(GLOB)
+    for part, depths in (("a.part", (1, 2)), ("b.part", (3, 4)), ("b.part", (1, 2, 3, 4))):
+        Path(part).touch()
+        run(trees(depths), Settings(["margin"], ["mine.py"]))
+    assert set(table().mine) == {2}
