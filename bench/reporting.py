@@ -79,14 +79,14 @@ def write_figure(
     width: Literal["column", "page"] = "column",
     colour: str | None = None,
 ) -> Path:
-    """Save the `summary` as intervals, or a measure against the gap on each zoo.
+    """Save the `summary` as intervals, the scores `by-axis` as a heat map, or a measure against the gap on each zoo.
 
     Args:
         to: a PDF, SVG or PNG file. By default, a PDF under `out/figures`.
         width: that of a column or of the page in a two-column paper.
         colour: the hyperparameter that colours the points. By default, each zoo's first.
     """
-    from ..reports.display.paper_figures import figure_path, measure_figure, summary_figure
+    from ..reports.display.paper_figures import axis_figure, figure_path, measure_figure, summary_figure
 
     cards = reports.score_zoos(out, zoos, protocol=protocol)
     path = Path(to) if to else figure_path(Path(out) / "figures", subject, "pdf")
@@ -94,6 +94,8 @@ def write_figure(
         raise InputError(f"figures are saved as pdf, svg or png, not as {path.name}")
     if subject == "summary":
         summary_figure(cards, path, width)
+    elif subject == "by-axis":
+        axis_figure(cards, path, width)
     else:
         measure_figure(cards, subject, path, width, colour)
     return path

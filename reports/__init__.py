@@ -6,6 +6,7 @@ from .display.model_tables import models_table
 from .display.summary_table import summary_table
 from .display.tables import comparison
 from .result_files import Results, read_results
+from .scores.axes import by_axis
 from .scores.leaderboard import leaderboard
 from .scores.protocol import Protocol
 from .scores.scorecard import Scorecard
@@ -17,6 +18,7 @@ __all__ = [
     "Protocol",
     "Results",
     "Scorecard",
+    "by_axis",
     "comparison",
     "leaderboard",
     "models_table",

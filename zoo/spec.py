@@ -6,7 +6,7 @@ import re
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -26,7 +26,6 @@ MAX_FILE_BYTES = 2**20
 SPECS = Path(__file__).parent / "specs"
 _RESERVED_NAMES = ("store", "studies", "figures")
 
-Settings = TypeVar("Settings", bound=BaseModel)
 Natural = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -87,14 +86,14 @@ class ZooSpec:
     """The user's file that it was read from."""
 
 
-def built_in_zoos() -> list[str]:
-    return sorted(path.stem for path in SPECS.glob("*.toml"))
+def built_in_zoos() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SPECS.rglob("*.toml"))}
 
 
 def read_zoo(name_or_file: str | Path) -> ZooSpec:
     """A built-in zoo by name, or the zoo in a TOML file."""
     is_built_in = str(name_or_file) in built_in_zoos()
-    path = SPECS / f"{name_or_file}.toml" if is_built_in else Path(name_or_file).expanduser()
+    path = built_in_zoos()[str(name_or_file)] if is_built_in else Path(name_or_file).expanduser()
     if path.suffix.lower() != ".toml":
         raise unknown("zoo", str(name_or_file), [*built_in_zoos(), *SUITES])
     try:
@@ -128,7 +127,8 @@ def check_name(name: str) -> str:
 def parse_zoo(source: dict[str, Any], folder: Path = Path(), *, check_arguments: bool = True) -> ZooSpec:
     """Checking the names of a model's arguments imports its library, which a rerun of a built-in zoo can do without."""
     file = validated(_File, _in_long_form(source))
-    grids = [(_axes_of(grid), validated(_Runs, grid)) for grid in file.grid]
+    plain = [part for grid in file.grid for part in _one_at_a_time(grid)]
+    grids = [(_axes_of(grid), validated(_Runs, grid)) for grid in plain]
     models = sum(
         math.prod(map(len, axes.values())) * len(_seeds(runs)) * (1 + len(runs.keep_epochs)) for axes, runs in grids
     )
@@ -144,7 +144,7 @@ def parse_zoo(source: dict[str, Any], folder: Path = Path(), *, check_arguments:
                 _configuration(point, factories[point["model"]], allowed[point["model"]], runs, folder)
             )
     keys = dict.fromkeys(key for configuration in configurations for key in configuration.written)
-    listed = {key for grid in file.grid for key, value in grid.items() if _is_axis(key, value)}
+    listed = {key for grid in plain for key, value in grid.items() if _is_axis(key, value)}
     axes = [key for key in keys if key in listed or len({repr(c.written.get(key)) for c in configurations}) > 1]
     return ZooSpec(
         name=check_name(file.name),
@@ -166,6 +166,20 @@ def _in_long_form(source: dict[str, Any]) -> dict[str, Any]:
     if isinstance(source.get("grid"), dict):
         source["grid"] = [source["grid"]]
     return source
+
+
+def _one_at_a_time(grid: dict[str, Any]) -> list[dict[str, Any]]:
+    """A grid with a table `vary` stands for itself, and for each key of that table moved alone to its other values."""
+    base = {key: value for key, value in grid.items() if key != "vary"}
+    if not isinstance(vary := grid.get("vary", {}), dict):
+        raise InputError("vary: should be a table, as in `vary.width = [16, 256]`")
+    grids = [base]
+    for key, values in vary.items():
+        if key in _Runs.model_fields or key not in base or _is_axis(key, base[key]):
+            raise InputError(f"vary.{key}: the grid must give {key} one value, which is the base that it moves from")
+        if others := [value for value in _listed(values) if value != base[key]]:
+            grids.append(base | {key: others})
+    return grids
 
 
 def _seeds(runs: _Runs) -> tuple[int, ...]:
@@ -229,7 +243,7 @@ def _configuration(
     )
 
 
-def validated(kind: type[Settings], values: dict[str, Any], prefix: str = "") -> Settings:
+def validated[Settings: BaseModel](kind: type[Settings], values: dict[str, Any], prefix: str = "") -> Settings:
     """The settings, or an error that names the key."""
     try:
         return kind.model_validate(values)

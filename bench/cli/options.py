@@ -144,10 +144,12 @@ class TableOptions:
     joint: Annotated[list[str] | None, _scoring(metavar="A,B", help="One regression on these measures together.")] = (
         None
     )
+    by_axis: Annotated[bool, _scoring("--by-axis", help="How each measure follows each hyperparameter.")] = False
 
     @property
     def asks_for_details(self) -> bool:
-        return bool(self.scores or self.versus or self.joint) or self.top is not None or self.format in ("csv", "json")
+        asks = bool(self.scores or self.versus or self.joint or self.by_axis)
+        return asks or self.top is not None or self.format in ("csv", "json")
 
 
 def _split(text: str) -> list[str]:

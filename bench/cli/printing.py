@@ -46,6 +46,7 @@ def show_scores(
         across_zoos=across_zoos,
         versus=options.versus,
         joint=listed(options.joint),
+        by_axis=options.by_axis,
     )
     show(tables, options.format)
     for card in cards if for_programs else ():
@@ -56,7 +57,7 @@ def show_scores(
 def show_summary(cards: list[Scorecard], format: Format = "text") -> None:
     show([summary_table(cards)], format)
     if format == "text":
-        say("More: bench table --leaderboard, --per-zoo, --versus MEASURE, --format latex")
+        say("More: bench table --by-axis, --leaderboard, --per-zoo, --versus MEASURE, --format latex")
 
 
 def catalogue_tables(catalogue: pd.DataFrame) -> list[Table]:

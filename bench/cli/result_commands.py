@@ -71,7 +71,7 @@ def report_command(
 @with_option_groups
 def figure_command(
     *,
-    subject: Annotated[str, Argument(metavar="summary|MEASURE", help="The summary, or one measure on each zoo.")],
+    subject: Annotated[str, Argument(metavar="summary|by-axis|MEASURE", help="A table, or one measure on each zoo.")],
     to: Annotated[Path | None, Option(metavar="FILE", help="A PDF, SVG or PNG file. Default: under figures/.")] = None,
     width: Annotated[Literal["column", "page"], Option(help="Of a two-column paper: 3.25 or 6.75 inches.")] = "column",
     colour: Annotated[str | None, Option("--colour", "--color", metavar="AXIS", help="Colours the points.")] = None,

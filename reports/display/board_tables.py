@@ -6,7 +6,17 @@ import pandas as pd
 from ...zoo.support.names import counted, listing, named
 from ..scores.correlations import FEWEST_CONFIGURATIONS
 from ..scores.definitions import SCORES
-from ..scores.leaderboard import ALL_ZOOS, board_members, leaderboard, measures_of, repeated_on, versus_across_zoos
+from ..scores.leaderboard import (
+    ALL_ZOOS,
+    board_members,
+    data_sets_of,
+    has_verdicts,
+    leaderboard,
+    measures_of,
+    repeated_on,
+    versus_across_zoos,
+)
+from ..scores.means import FEWEST_DATA_SETS
 from ..scores.measure_info import MeasureInfo
 from ..scores.scorecard import Scorecard
 from ..scores.versions import aligned
@@ -28,7 +38,14 @@ from .measure_rows import (
 from .table_parts import Cell, Table
 from .zoo_tables import DEFAULT_TOP, preamble, with_zoo
 
-THESE_ZOOS = "Intervals come from resampling the configurations within each zoo, so they speak of these zoos only."
+
+def about_intervals(cards: list[Scorecard]) -> str:
+    if len(cards) == 1:
+        return "Intervals come from resampling the configurations, so they speak of this zoo only."
+    data_sets = len(set(data_sets_of(cards)))
+    if has_verdicts(cards):
+        return f"Each of the {data_sets} data sets counts once, and intervals and tests speak of new data sets."
+    return f"An interval on a mean needs {FEWEST_DATA_SETS} data sets, not {data_sets}."
 
 
 def _board_name(title: str, cards: list[Scorecard]) -> str:
@@ -53,7 +70,6 @@ def _legend(score: str) -> list[str]:
     lines = [TURNED] if SCORES[score].signed else [SCORES[score].meaning]
     return [
         *lines,
-        f"{LIKE_LEADER} marks what a paired test cannot tell apart from the leader. {THESE_ZOOS}",
         "A measure needs a value on every model to get a mean. Where it is constant, it counts as chance.",
     ]
 
@@ -82,7 +98,7 @@ def _leaderboard_table(title: str, cards: list[Scorecard], score: str, top: int 
             mean = mean._replace(text=f"{LIKE_LEADER}{mean.text}")
         ends = (declared.turned(row[end], direction) for end in ("mean_low", "mean_high"))
         worst = score_cell(score, row["worst"], direction, digits=2, best=best["worst"][name], reason=reason)
-        cells += [mean, Cell(interval_text(*ends), quiet=True), worst]
+        cells += [mean, Cell(interval_text(*ends), quiet=True), worst] if has_verdicts(cards) else [mean, worst]
         if has_worth:
             cells.append(Cell(labels_text(row["worth_in_labels"], cards)))
         cells += [
@@ -91,12 +107,15 @@ def _leaderboard_table(title: str, cards: list[Scorecard], score: str, top: int 
         ]
         rows.append(cells)
     names = ["#", "measure", "needs"] if has_needs else ["#", "measure"]
-    header, worth = [*names, "mean", "95% interval", "worst"], []
+    header, worth = [*names, "mean", *(["95% interval"] if has_verdicts(cards) else []), "worst"], []
     if has_worth:
         header.append("labels")
         worth.append("Under labels is the number of labelled validation rows that would rank the models as well.")
     header += [card.name for card in zoos.values()]
-    below = noise_note(shown["budget_needed"]) + worth
+    certainty = [about_intervals(cards)]
+    if has_verdicts(cards):
+        certainty.append(f"{LIKE_LEADER} marks a mean that a paired test cannot tell apart from the best.")
+    below = noise_note(shown["budget_needed"]) + worth + certainty
     if unscored := [card.name for card in cards if f"zoo.{card.name}" not in zoos]:
         below.append(f"Left out, since no measure has this score there: {', '.join(unscored)}.")
     if hidden := int((listed["like_leader"] & ~listed.index.isin(shown.index)).sum()):
@@ -108,10 +127,9 @@ def _leaderboard_table(title: str, cards: list[Scorecard], score: str, top: int 
         "Scores are signed by each measure's declared direction, so that higher is better."
         if declared.signed
         else declared.meaning,
-        f"The best of each column is in bold, and {LIKE_LEADER} marks a mean that a paired test cannot tell "
-        "apart from it.",
+        "The best of each column is in bold.",
         *worth,
-        THESE_ZOOS,
+        *certainty,
     ]
     against = "" if cards[0].target.name == "gap" else f" with {target}"
     return Table(
@@ -144,13 +162,14 @@ def versus_tables(cards: list[Scorecard], measure: str, score: str, *, per_zoo: 
     having = [card for card in cards if measure in card.values and card.values[measure].nunique() > 1]
     complete = [card for card in cards if measure in card.values and np.isfinite(card.values[measure]).all()]
     boards = board_members(complete) if across_zoos else {}
-    if per_zoo or not boards:
+    tested = {title: members for title, members in boards.items() if has_verdicts(members)}
+    if per_zoo or not boards or len(tested) < len(boards):
         for card in having or cards:
             table = card.versus(measure, score)
             tables.append(_versus_table(card.name, measure, score, table, with_zoo(table, card), above=preamble(card)))
-    for title, members in boards.items():
+    for title, members in tested.items():
         table = versus_across_zoos(members, measure, score)
-        above = [f"Mean over {listing([card.name for card in members], 20)}. {THESE_ZOOS}"]
+        above = [f"Mean over {listing([card.name for card in members], 20)}. {about_intervals(members)}"]
         data = table.reset_index().assign(board=title)
         tables.append(_versus_table(_board_name(title, members), measure, score, table, data, above=above))
     return tables
@@ -164,8 +183,9 @@ def _versus_table(
         verdict = f"{row['verdict']}, but {row['warning']}" if row["warning"] else row["verdict"]
         rows.append([Cell(str(name)), *(Cell(number(row[c])) for c in ("lead", "stderr", "p_holm")), Cell(verdict)])
     header = ["against", f"lead in {SCORES[score].heading}", "s.e.", "p (Holm)", "verdict"]
-    below = ["The test is a paired bootstrap over configurations. The chance that any verdict here is wrong is 5%."]
+    test = "t test over data sets" if "board" in data else "bootstrap over configurations"
+    below = [f"The test is a paired {test}. The chance that any verdict here is wrong is 5%."]
     if table["p"].isna().any():
-        below.append(f"A comparison needs {FEWEST_CONFIGURATIONS} configurations in each zoo.")
+        below.append(f"A comparison needs {FEWEST_CONFIGURATIONS} configurations.")
     title = f"{where}: is {measure} better?"
     return Table(title, header, rows, data, above, below, text_columns=(0, 4), caption=[title, *above, *below])

@@ -8,17 +8,15 @@ from typing import Literal
 import pandas as pd
 from rich import box
 from rich.console import Console
-from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from ...zoo.support.delimited import to_csv
-from .labels import printable
+from .labels import DASH, printable
 from .latex import latex_document
 from .table_parts import Cell, Table
 
 Format = Literal["text", "md", "latex", "csv", "json"]
-_MOST_FOLDED = 20
 
 
 def render(tables: list[Table], format: Format = "text", *, width: int = 100, colour: bool = False) -> str:
@@ -44,42 +42,42 @@ def _text_cell(cell: Cell, column_has_star: bool) -> Text:
     return Text(text, "dim" if cell.quiet else "")
 
 
-def _fold_names(column: Column, saved: int) -> None:
-    """Make the column narrower by `saved` characters. A name is broken after an underscore if it has one."""
-    column.no_wrap, column.overflow = False, "fold"
-    names = [cell for cell in column.cells if isinstance(cell, Text)]
-    room = max(map(len, names)) - saved
-    for name in names:
-        if len(name) > room > 0 and (cut := name.plain.rfind("_", 0, room) + 1):
-            name.plain = f"{name.plain[:cut]}\n{name.plain[cut:]}"
+def _blocks(table: Table) -> list[tuple[list[str], list[list[Cell]]]]:
+    """A terminal is narrow, so the spans stand one under the other, each with the rows that it has a number for."""
+    if not table.spans:
+        return [(table.header, table.rows)]
+    names, blocks = table.spans[0][1], []
+    for heading, first, count in table.spans:
+        own = slice(first, first + count)
+        rows = [row[:names] + row[own] for row in table.rows if len(table.spans) == 1 or row[first].text != DASH]
+        blocks.append(([heading, *table.header[1:names], *table.header[own]], rows))
+    return blocks
+
+
+def _grid(header: list[str], rows: list[list[Cell]], text_columns: tuple[int, ...]) -> RichTable:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for i, name in enumerate(header):
+        justify = "left" if i in text_columns else "right"
+        grid.add_column(Text(printable(name)), justify=justify, no_wrap=i < len(header) - 1)
+    starred = {i for row in rows for i, cell in enumerate(row) if cell.best}
+    for row in rows:
+        grid.add_row(*(_text_cell(cell, i in starred) for i, cell in enumerate(row)))
+    return grid
 
 
 def _text(table: Table, width: int, colour: bool) -> str:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for i, name in enumerate(table.header):
-        justify = "left" if i in table.text_columns else "right"
-        over = next((text for text, first, _ in table.spans if first == i), "")
-        heading = f"{over}\n{printable(name)}" if table.spans else printable(name)
-        grid.add_column(Text(heading), justify=justify, no_wrap=i < len(table.header) - 1)
-    starred = {i for row in table.rows for i, cell in enumerate(row) if cell.best}
-    for row in table.rows:
-        grid.add_row(*(_text_cell(cell, i in starred) for i, cell in enumerate(row)))
     buffer = io.StringIO()
     console = Console(file=buffer, width=width, force_terminal=colour, highlight=False)
-    # A table that is too wide is left to the terminal, since squeezing it would break up its numbers.
-    needed = console.measure(grid, options=console.options.update_width(10_000)).maximum
-    if needed > width and not table.wraps:
-        grid.padding = 0
-        needed -= len(table.header) - 1
-    if needed > width and table.spans:  # the summary has to fit, so a long name takes two lines
-        saved = min(needed - width, _MOST_FOLDED)
-        _fold_names(grid.columns[1], saved)
-        grid.columns[-1].no_wrap = True
-        needed -= saved
     console.print(Text(printable(table.title), "bold"), *(Text(printable(line)) for line in table.above), sep="\n")
-    console.width = width if table.wraps else max(width, needed)
-    console.print(grid)
-    console.width = width
+    for header, rows in _blocks(table):
+        grid = _grid(header, rows, table.text_columns)
+        # A table that is too wide is left to the terminal, since squeezing it would break up its numbers.
+        needed = console.measure(grid, options=console.options.update_width(10_000)).maximum
+        if needed > width and not table.wraps:
+            grid.padding = 0
+            console.width = max(width, needed - len(header) + 1)
+        console.print(grid)
+        console.width = width
     for line in table.below:
         console.print(Text(printable(line), "dim"))
     return "".join(line.rstrip() + "\n" for line in buffer.getvalue().replace("\u00a0", " ").splitlines())

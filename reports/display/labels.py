@@ -21,6 +21,7 @@ FAMILY_TITLES = {
     "spectral": "Spectral norm",
     "unlabelled": "With unlabelled inputs",
 }
+NO_CREDIT = "R² counts as 0 where r has the wrong sign."
 
 
 def printable(text: str) -> str:

@@ -15,6 +15,7 @@ from ..result_files import Results
 from ..scores.definitions import SCORES
 from ..scores.leaderboard import measures_of
 from ..scores.scorecard import Scorecard
+from .axis_tables import axis_tables
 from .board_tables import leaderboard_tables
 from .formats import render
 from .labels import TURNED, family_title, number, paper_name
@@ -94,6 +95,7 @@ def render_page(cards: list[Scorecard], results: list[Results] | None = None, st
     return environment.get_template("report.html").render(
         stamp=stamp,
         summary=summary_table(cards) if cards else None,
+        by_axis=axis_tables(cards, top=None),
         boards=leaderboard_tables(cards, top=None),
         rankings=[models_table(one) for one in results or [] if not one.manifest["test_size"]],
         zoos=list(map(_zoo_section, cards)),

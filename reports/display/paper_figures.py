@@ -13,8 +13,10 @@ from ...zoo.support.names import named
 from ..scores.leaderboard import measures_of
 from ..scores.scorecard import Scorecard
 from ..scores.summary import FAMILIES, OWN, summarise
+from .axis_tables import NO_AXES, axis_tables
 from .labels import kind_name, label, number, paper_name
 from .plotting import BLUE, GREY, ORANGE, panels, scatter
+from .zoo_tables import DEFAULT_TOP
 
 Width = Literal["column", "page"]
 _INCHES = {"column": 3.25, "page": 6.75}
@@ -63,6 +65,31 @@ def summary_figure(cards: list[Scorecard], path: Path, width: Width = "column") 
         axes.figure.legend(
             loc="outside upper right", ncols=3, frameon=False, fontsize=7, handletextpad=0.1, columnspacing=0.8
         )
+
+
+def axis_figure(cards: list[Scorecard], path: Path, width: Width = "column") -> None:
+    """The tables by axis as heat maps, one under the other."""
+    if not (tables := axis_tables(cards, DEFAULT_TOP)):
+        raise InputError(NO_AXES)
+    heights = [len(table.rows) + 5 for table in tables]
+    with panels(path, len(tables), columns=1, size=(_INCHES[width], 0.155 * np.mean(heights))) as grid:
+        grid[0].get_gridspec().set_height_ratios([len(table.rows) for table in tables])
+        for axes, table in zip(grid, tables, strict=True):
+            taus = np.array([[row[column].merit for column in table.heat] for row in table.rows], float)
+            axes.imshow(taus, cmap="RdBu", vmin=-1, vmax=1, aspect="auto")
+            for (row, column), tau in np.ndenumerate(taus) if width == "page" else ():
+                ink = "white" if abs(tau) > 0.6 else "black"
+                axes.text(column, row, number(tau, 2), ha="center", va="center", color=ink, fontsize=6.5)
+            axes.axvline(0.5, color="white", linewidth=2)
+            names = [table.header[column].replace("_", " ") for column in table.heat]
+            axes.set_xticks(range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor")
+            labels = [row[0].in_paper for row in table.rows]
+            axes.set_yticks(range(len(labels)), labels)
+            axes.set_title(table.data["board"].iloc[0])
+            axes.tick_params(length=0, labelsize=6.5)
+            axes.spines[:].set_visible(False)
+        style = {"location": "bottom", "shrink": 0.8, "aspect": 30, "pad": 0.01, "ticks": [-1, 0, 1]}
+        grid[0].figure.colorbar(grid[0].images[0], ax=grid, label="Kendall τ along the axis", **style)
 
 
 def measure_figure(

@@ -1,11 +1,15 @@
 """The one table that fits a screen, and the sentence that says what won."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ...zoo.support.names import counted
+from ..scores.axes import zoos_by_axis
+from ..scores.correlations import tau
+from ..scores.leaderboard import has_verdicts
 from ..scores.scorecard import Scorecard
 from ..scores.summary import (
     BASELINE,
@@ -18,11 +22,12 @@ from ..scores.summary import (
     Summary,
     summarise,
 )
-from .board_tables import THESE_ZOOS
-from .labels import DASH, TURNED, interval_text, kind_name, labels_text, needs_in_words, number, target_name
+from .board_tables import about_intervals
+from .labels import DASH, NO_CREDIT, TURNED, interval_text, kind_name, labels_text, needs_in_words, number, target_name
 from .measure_rows import LIKE_LEADER, name_cell, noise_caption, noise_note, protocol_facts, score_cell, why_no_score
 from .table_parts import Cell, RowStyle, Table
 
+_MOST_ZOOS_NAMED = 3
 _SHORT_ROLES = {
     "region count": "regions",
     "spectral norm": "spectral",
@@ -55,14 +60,12 @@ class Scored(NamedTuple):
 class SummaryColumn(NamedTuple):
     """
     Attributes:
-        is_shown: from the number of zoos of the kind.
         is_coloured: whether the page colours its cells by their merit.
         is_aside: whether it stays empty, and has no dash, where a measure has no score.
     """
 
     heading: str
     cell: Callable[[Scored], Cell]
-    is_shown: Callable[[int], bool] = lambda zoos: True
     is_coloured: bool = False
     is_aside: bool = False
 
@@ -81,25 +84,43 @@ def _interval(scored: Scored) -> Cell:
 
 
 def _reach(scored: Scored) -> Cell:
-    low, tau, high = (scored.scores[name] for name in ("kendall_low", "kendall", "kendall_high"))
-    return Cell(_interval(scored).text and f"±{number(max(high - tau, tau - low), 2)}", quiet=True)
+    low, mean, high = (scored.scores[name] for name in ("kendall_low", "kendall", "kendall_high"))
+    return Cell(_interval(scored).text and f"±{number(max(high - mean, mean - low), 2)}", quiet=True)
 
 
-COLUMNS = [
-    SummaryColumn("τ", _tau, is_coloured=True),
-    SummaryColumn("95% interval", _interval, lambda zoos: zoos == 1, is_aside=True),
-    SummaryColumn("95%", _reach, lambda zoos: zoos > 1, is_aside=True),
-    SummaryColumn("worst", lambda scored: scored.cell("kendall", "worst"), lambda zoos: zoos > 1, is_coloured=True),
-    SummaryColumn("r", lambda scored: scored.cell("pearson"), is_coloured=True),
-    SummaryColumn("R²", lambda scored: scored.cell("r2")),
-]
-"""Under each kind of model. The header and the cells follow this list, in every format but CSV."""
+def _worst_axis(scored: Scored) -> Cell:
+    if pd.isna(axis := scored.scores["worst_axis"]):
+        return Cell("")
+    cell = scored.cell("kendall", "worst_axis_kendall")
+    return cell._replace(text=f"{axis} {cell.text:>5}")
+
+
+def _own_score(place: int, scored: Scored) -> Cell:
+    return score_cell("kendall", scored.taus[place], int(scored.scores["direction"]), digits=2, reason="constant")
+
+
+def columns_for(zoos: list[Scorecard]) -> list[SummaryColumn]:
+    """Under one kind of model. The header and the cells follow this list, in every format but CSV."""
+    columns = [SummaryColumn("τ", _tau, is_coloured=True)]
+    if len(zoos) == 1:
+        columns.append(SummaryColumn("95% interval", _interval, is_aside=True))
+    elif has_verdicts(zoos):
+        columns.append(SummaryColumn("95%", _reach, is_aside=True))
+    if len(zoos) > 1 and not has_verdicts(zoos) and len(zoos) <= _MOST_ZOOS_NAMED:
+        columns += [SummaryColumn(zoo.name, partial(_own_score, i), is_coloured=True) for i, zoo in enumerate(zoos)]
+    elif len(zoos) > 1:
+        columns.append(SummaryColumn("worst", lambda scored: scored.cell("kendall", "worst"), is_coloured=True))
+    columns.append(SummaryColumn("r", lambda scored: scored.cell("pearson"), is_coloured=True))
+    columns.append(SummaryColumn("R²", lambda scored: scored.cell("r2")))
+    if zoos_by_axis(zoos):
+        columns.append(SummaryColumn("worst axis", _worst_axis, is_aside=True))
+    return columns
 
 
 def summary_table(cards: list[Scorecard]) -> Table:
     """The seven families, the leaders, the user's measures and the best baseline, by kind of model."""
     summary, rows, records, budgets = summarise(cards), [], [], {}
-    columns = {kind: [one for one in COLUMNS if one.is_shown(len(zoos))] for kind, zoos in summary.zoos.items()}
+    columns = {kind: columns_for(zoos) for kind, zoos in summary.zoos.items()}
     for line in summary.lines:
         found = {kind: _scores(summary, kind, line.measure) for kind in summary.zoos}
         records += [line._asdict() | {"kind": kind} | scores for kind, scores in found.items() if scores]
@@ -119,11 +140,10 @@ def summary_table(cards: list[Scorecard]) -> Table:
         f"{counted(len(zoos), 'zoo')} of {kind_name(kind, zoos)}" for kind, zoos in summary.zoos.items()
     )
     what = f"Kendall τ, Pearson r and R² with {target}, over {counts}."
-    legend = "τ is a mean with its 95% interval, which speaks of these zoos only. "
-    legend += f"{LIKE_LEADER} cannot be told from the best."
+    legend = " ".join([*_certainty_note(summary), NO_CREDIT])
     weak = [card.name for zoos in summary.zoos.values() for card in zoos if card.health and card.health.faults]
     caveats = [f"Too weak to tell measures apart well: {', '.join(weak)}."] if weak else []
-    caveats += _needs_note(summary) + _worth_note(summary)
+    caveats += _needs_note(summary) + _worth_note(summary) + _underfit_note(summary)
     return Table(
         f"Which measures predict {target}?",
         header,
@@ -135,10 +155,10 @@ def summary_table(cards: list[Scorecard]) -> Table:
         caption=[
             what,
             "Correlations are signed by each measure's declared direction, so that higher is better.",
-            "Each is a mean over zoos, and τ has its 95% interval and its worst zoo beside it.",
+            "Each is a mean over zoos.",
             "Each family is shown by a measure that was fixed in advance.",
-            f"The best τ is in bold, and {LIKE_LEADER} marks one that a paired test cannot tell apart from it.",
-            THESE_ZOOS,
+            "The best τ is in bold.",
+            legend,
             *protocol_facts(cards[0]),
             *caveats,
             *noise_caption(noisy),
@@ -155,6 +175,28 @@ def summary_table(cards: list[Scorecard]) -> Table:
 
 def _role_in_paper(line: Line) -> str:
     return "" if line.role == OWN else line.role[0].upper() + line.role[1:]
+
+
+def _certainty_note(summary: Summary) -> list[str]:
+    notes = {kind_name(kind, zoos): about_intervals(zoos) for kind, zoos in summary.zoos.items()}
+    said = [f"{kind.capitalize()}: {note[0].lower()}{note[1:]}" for kind, note in notes.items()]
+    said = said if len(set(notes.values())) > 1 else list(notes.values())[:1]
+    if any(map(has_verdicts, summary.zoos.values())):
+        said.append(f"{LIKE_LEADER} cannot be told from the best.")
+    return said
+
+
+def _underfit_note(summary: Summary) -> list[str]:
+    notes = []
+    for kind, zoos in summary.zoos.items():
+        matrices = [zoo.matrix([]) for zoo in zoos]
+        agreement = pd.Series([tau(one.target, one.test_error) for one in matrices if len(one) > 1], dtype=float).mean()
+        if agreement < 0:
+            notes.append(
+                f"Among {kind_name(kind, zoos)}, a small gap marks the worst models: "
+                f"the gap has τ {number(agreement, 2)} with the test error."
+            )
+    return notes
 
 
 def _needs_note(summary: Summary) -> list[str]:
@@ -182,8 +224,10 @@ def _scores(summary: Summary, kind: str, measure: str) -> dict[str, float]:
     for score in SUMMARY_SCORES:
         row = summary.boards[kind][score].loc[measure]
         scores |= {score: row["mean"], f"{score}_low": row["mean_low"], f"{score}_high": row["mean_high"]}
+    worst = summary.axes[kind].reindex([measure]).iloc[0]
     return (
         scores
+        | {"worst_axis": worst["worst_axis"], "worst_axis_kendall": worst["worst"]}
         | ranked.loc[
             measure,
             ["worst", "rank", "like_leader", "direction", "needs", "settings", "budget_needed", "worth_in_labels"],
@@ -193,7 +237,7 @@ def _scores(summary: Summary, kind: str, measure: str) -> dict[str, float]:
 
 def _cell(column: SummaryColumn, summary: Summary, kind: str, measure: str) -> Cell:
     if scores := _scores(summary, kind, measure):
-        taus = summary.boards[kind]["kendall"].filter(regex=r"^zoo\.").loc[measure]
+        taus = summary.boards[kind]["kendall"].loc[measure].reindex([f"zoo.{zoo.name}" for zoo in summary.zoos[kind]])
         return column.cell(Scored(measure, scores, taus.tolist()))
     if column.is_aside:
         return Cell("")
@@ -212,14 +256,16 @@ def _finding_on(summary: Summary, kind: str) -> str:
     if ranked.empty:
         return f"{where}, no measure has a score on every model"
     name, best = ranked.index[0], ranked.iloc[0]
-    tau = f"τ {number(best['mean'] * best['direction'], 2)}"
+    score = f"τ {number(best['mean'] * best['direction'], 2)}"
     if len(summary.zoos[kind]) > 1:
-        tau += f", and {number(best['worst'] * best['direction'], 2)} on its worst zoo"
+        score += f", and {number(best['worst'] * best['direction'], 2)} on its worst zoo"
     winner = f"the baseline {name}" if best["family"] == "baselines" else name
-    if pd.isna(best["mean_low"]):
-        return f"{where}, {winner} comes first ({tau}), but there are too few configurations to say how sure that is"
+    if not has_verdicts(summary.zoos[kind]) and summary.beats_chance(kind):
+        return f"{where}, {winner} comes first on these zoos ({score})"
+    if len(summary.zoos[kind]) == 1 and pd.isna(best["mean_low"]):
+        return f"{where}, {winner} comes first ({score}), but there are too few configurations to say how sure that is"
     if not summary.beats_chance(kind):
         return f"{where}, no measure is clearly better than chance"
     if rivals := int(ranked["like_leader"].sum()) - 1:
-        return f"{where}, {winner} comes first ({tau}), but cannot be told apart from {counted(rivals, 'other')}"
-    return f"{where}, {winner} is clearly the best ({tau})"
+        return f"{where}, {winner} comes first ({score}), but cannot be told apart from {counted(rivals, 'other')}"
+    return f"{where}, {winner} is clearly the best ({score})"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...zoo.support.errors import InputError
 from ..scores.scorecard import Scorecard
+from .axis_tables import NO_AXES, axis_tables
 from .board_tables import leaderboard_tables, versus_tables
 from .labels import TURNED
 from .table_parts import Table
@@ -19,10 +20,15 @@ def comparison(
     across_zoos: bool = True,
     versus: str | None = None,
     joint: Sequence[str] | None = None,
+    by_axis: bool = False,
 ) -> list[Table]:
     """The tables that the commands print: scores and leaderboards, or else the one analysis asked for."""
-    if versus and joint:
-        raise InputError("ask for a paired comparison or a joint regression, not both at once")
+    if bool(versus) + bool(joint) + by_axis > 1:
+        raise InputError("ask for only one of a paired comparison, a joint regression and the scores by axis")
+    if by_axis:
+        if not (tables := axis_tables(cards, top)):
+            raise InputError(NO_AXES)
+        return tables
     if versus:
         return versus_tables(cards, versus, scores[0], per_zoo=per_zoo, across_zoos=across_zoos)
     if joint:

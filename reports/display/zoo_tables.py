@@ -9,7 +9,7 @@ from ...zoo.support.names import counted, named
 from ...zoo.support.reasons import Cause
 from ..scores.definitions import SCORES
 from ..scores.scorecard import Scorecard
-from .labels import interval_text, number, target_name
+from .labels import NO_CREDIT, interval_text, number, target_name
 from .measure_rows import (
     ALWAYS_SHOWN,
     best_of,
@@ -54,13 +54,13 @@ def score_table(card: Scorecard, scores: Sequence[str] = DEFAULT_SCORES, top: in
     table, first = card.table(scores), SCORES[scores[0]]
     listed = table[np.array([_worth_a_row(card, name) for name in table.index], bool)] if top else table
     shown = listed[listed["family"].isin(ALWAYS_SHOWN) | (np.arange(len(listed)) < (top or len(listed)))]
-    ranked = table[table["rank"].notna()]
+    credited = table.assign(**{score: card.credited(score) for score in scores})
+    ranked = credited[table["rank"].notna()]
     best = {score: best_of(score, ranked[score], ranked["direction"]) for score in scores}
-    if "r2" in scores:  # R² is high also for a measure that points the wrong way
-        agrees = card.column("pearson")["pearson"][ranked.index] * ranked["direction"] > 0
-        best["r2"] = best_of("r2", ranked["r2"].where(agrees), ranked["direction"])
+    if "r2" in scores:
+        best["r2"] &= ranked["r2"] > 0
     rows = []
-    for name, row in shown.to_dict("index").items():
+    for name, row in credited.loc[shown.index].to_dict("index").items():
         cells = [
             score_cell(
                 score,
@@ -74,7 +74,8 @@ def score_table(card: Scorecard, scores: Sequence[str] = DEFAULT_SCORES, top: in
         ]
         if first.has_interval:
             ends = (first.turned(row[f"{first.name}_{end}"], row["direction"]) for end in ("low", "high"))
-            cells.insert(1, Cell(interval_text(*ends), quiet=True))
+            is_credited = row[first.name] == table.at[name, first.name]
+            cells.insert(1, Cell(interval_text(*ends) if is_credited else "", quiet=True))
         if "regret" in scores:
             cells.append(Cell("" if pd.isna(row["picked"]) else row["picked"], quiet=True))
         named_cell = name_cell(name, card.measures[name], noisy=pd.notna(row["budget_needed"]))
@@ -87,6 +88,8 @@ def score_table(card: Scorecard, scores: Sequence[str] = DEFAULT_SCORES, top: in
         header.append("model picked")
         text_columns = (1, len(header) - 1)
     below = _footnotes(shown["notes"]) + noise_note(shown["budget_needed"])
+    if "r2" in scores and (credited.loc[shown.index, "r2"] < shown["r2"]).any():
+        below.append(NO_CREDIT)
     if hidden := len(listed) - len(shown):
         below.append(f"{counted(hidden, 'more measure')} not shown; --top 0 shows all.")
     return Table(

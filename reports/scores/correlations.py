@@ -1,9 +1,7 @@
 """Kendall, Spearman and Pearson under integer row weights, and their bootstrap intervals."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -167,34 +165,6 @@ class Resampled:
         reach = quantile * self.stderr / (1 - self.value**2)
         low, high = np.tanh(np.arctanh(self.value) + np.array([-reach, reach]))
         return float(low), float(high)
-
-
-class Mean(NamedTuple):
-    """The mean of a score over zoos, each of whose configurations are resampled on their own."""
-
-    value: float
-    stderr: float
-    freedom: float
-
-    @classmethod
-    def of(cls, parts: Sequence[Resampled]) -> "Mean":
-        """Its degrees of freedom are Satterthwaite's, so that one small and noisy zoo widens the interval."""
-        variances = np.array([part.stderr for part in parts]) ** 2
-        freedoms = np.array([max(1, part.configurations - 2) for part in parts])
-        freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum() if variances.any() else freedoms.sum()
-        return cls(
-            float(np.mean([part.value for part in parts])), float(np.sqrt(variances.sum())) / len(parts), float(freedom)
-        )
-
-    def interval(self) -> tuple[float, float]:
-        reach = scipy.special.stdtrit(self.freedom, 0.975) * self.stderr
-        return self.value - reach, self.value + reach
-
-    def p_value(self) -> float:
-        """Two-sided, against zero."""
-        if self.stderr == 0:
-            return float(abs(self.value) < 1e-12)
-        return float(2 * scipy.special.stdtr(self.freedom, -abs(self.value) / self.stderr))
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

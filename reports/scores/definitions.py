@@ -103,7 +103,7 @@ def _pearson(card: Measurements, matrix: ScoreMatrix) -> Columns:
 
 @_score("r2", "R²", has_interval=True)
 def _r2(card: Measurements, matrix: ScoreMatrix) -> Columns:
-    """The share of the gap's variance that a line through the measure explains, whichever way it slopes. It is r²."""
+    """The share of the gap's variance that a line through the measure explains: r², or 0 if it slopes the wrong way."""
     r, low, high = _with_interval("pearson", card, matrix).values()
     return {
         "r2": r**2,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from .means import zoo_weights
 from .measure_info import MeasureInfo
 from .scorecard import Scorecard
 
@@ -13,13 +14,14 @@ _REFERENCE_SIZES = (100, 1000)
 
 
 def with_references(card: Scorecard) -> Scorecard:
-    """The card with the error on the first 100 and the first 1,000 validation rows in place of its measures."""
-    values, infos = {}, {}
+    """The card with the gap, or the error, on the first 100 and the first 1,000 validation rows in place of its measures."""
+    is_gap = not str(card.target.name).startswith("test_error")
+    values, infos, quantity = {}, {}, "gap" if is_gap else "error"
     for size in _REFERENCE_SIZES:
         if card.validation is not None and size <= card.validation.shape[1]:
-            values[name := f"validation_{size}"] = card.validation.iloc[:, :size].mean(axis=1)
-            what = f"The error on {size:,} labelled validation rows."
-            title, needs = f"Error on {size:,} labelled rows", (f"{size:,} labels",)
+            values[name := f"validation_{quantity}_{size}"] = card.validation.iloc[:, :size].mean(axis=1)
+            what = f"The error on {size:,} labelled validation rows{', less the training error' if is_gap else ''}."
+            title, needs = f"{quantity.capitalize()} on {size:,} labelled rows", (f"{size:,} labels",)
             infos[name] = MeasureInfo(1, REFERENCES, what, title=title, definition=what, needs=needs)
     return replace(card, values=pd.DataFrame(values, card.values.index), measures=infos, stderrs=None)
 
@@ -30,6 +32,7 @@ def worth_in_labels(cards: list[Scorecard], taus: pd.Series) -> pd.Series:
     if not curves or any(curve.empty for curve in curves):
         return taus * np.nan
     logs = np.log(min((curve.index for curve in curves), key=max))
-    mean = np.mean([np.interp(logs, np.log(curve.index), curve) for curve in curves], 0)
+    weights = zoo_weights([card.data_set or card.name for card in cards])
+    mean = weights @ np.array([np.interp(logs, np.log(curve.index), curve) for curve in curves])
     sizes = np.exp(np.interp(taus, np.maximum.accumulate(mean), logs, left=-np.inf, right=np.inf))
     return pd.Series([float(f"{size:.2g}") for size in sizes], taus.index).round()

@@ -5,9 +5,10 @@ import pandas as pd
 
 from ...zoo.support.errors import InputError
 from ...zoo.support.names import named
-from .correlations import CORRELATIONS, Mean, Resampled
+from .correlations import Resampled
 from .definitions import SCORES
 from .label_worth import worth_in_labels
+from .means import FEWEST_DATA_SETS, Mean, tau_by_chance
 from .measure_info import MeasureInfo
 from .sampling_noise import budget_needed
 from .scorecard import Scorecard, ranks_of
@@ -19,6 +20,20 @@ ALL_ZOOS = "all zoos"
 
 def measures_of(cards: list[Scorecard]) -> dict[str, MeasureInfo]:
     return {name: info for card in cards for name, info in card.measures.items()}
+
+
+def data_sets_of(cards: list[Scorecard]) -> list[str]:
+    return [card.data_set or card.name for card in cards]
+
+
+def has_verdicts(cards: list[Scorecard]) -> bool:
+    """Whether means over these zoos get intervals and tests: as one zoo, or as a sample of data sets."""
+    return len(cards) == 1 or len(set(data_sets_of(cards))) >= FEWEST_DATA_SETS
+
+
+def beats_chance(cards: list[Scorecard], taus: pd.Series) -> pd.Series:
+    """For the mean τ of each of some measures, turned: whether luck among so many cannot explain it on these zoos."""
+    return taus > tau_by_chance([card.configurations for card in cards], data_sets_of(cards), int(taus.count()))
 
 
 def repeated_on(cards: list[Scorecard]) -> list[str]:
@@ -48,6 +63,7 @@ def _merits(
 def leaderboard(cards: list[Scorecard], score: str = "kendall") -> pd.DataFrame:
     """A row a measure: its score on each zoo, then its `mean` with an interval, `worst`, `coverage` and `rank`.
 
+    Every data set has the same weight in a mean, and the interval is a t interval over data sets. It needs three.
     A zoo counts for a measure only if the measure has a value on all its models. A measure gets a mean and a rank
     only if every zoo counts, so that no two means are over different zoos. `like_leader` marks the measures that a
     paired test cannot tell from the first, and `p` tests the mean against 0. For Kendall's τ, `worth_in_labels`
@@ -56,12 +72,14 @@ def leaderboard(cards: list[Scorecard], score: str = "kendall") -> pd.DataFrame:
     cards = aligned(cards)
     infos, by_zoo = measures_of(cards), _scores_by_zoo(cards, score)
     merits = _merits(by_zoo, infos, score)
-    shown = {card.name: card.column(score)[score].to_dict() for card in cards}
+    shown = {card.name: card.credited(score).to_dict() for card in cards}
+    counted = [card for card in cards if card.name in by_zoo]
+    data_sets = data_sets_of(counted)
     noises, rows = {card.name: card.noise.to_dict() for card in cards}, {}
     for name, info in infos.items():
         if scored_on := [card for card in cards if name in by_zoo.get(card.name, ())]:
             row = rows[name] = {f"zoo.{card.name}": shown[card.name][name] for card in scored_on}
-            row |= _mean_columns(merits.get(name), score, SCORES[score].merit(1, info.direction))
+            row |= _mean_columns(merits.get(name), data_sets, score, SCORES[score].merit(1, info.direction))
             noise = np.sqrt(np.mean([noises[card.name][name] ** 2 for card in scored_on]))
             row |= {"coverage": len(scored_on), "direction": info.direction, "family": info.family}
             row |= {"needs": info.needs_text, "settings": info.settings, "budget_needed": budget_needed(noise, info)}
@@ -71,20 +89,23 @@ def leaderboard(cards: list[Scorecard], score: str = "kendall") -> pd.DataFrame:
     merit = SCORES[score].merit(board["mean"].astype(float), board["direction"].astype(float))
     board["rank"] = ranks_of(merit.round(12), repeated_on(cards))
     if score == "kendall":
-        board["worth_in_labels"] = worth_in_labels([card for card in cards if card.name in by_zoo], merit)
+        worth = worth_in_labels(counted, merit)
+        board["worth_in_labels"] = worth.where(beats_chance(counted, merit)) if counted else worth
     board = board.sort_values(["rank", "coverage"], ascending=[True, False], kind="stable")
-    board["like_leader"] = board.index.isin(_like_leader(merits, board.index[0]) if merits else [])
+    alike = _like_leader(merits, data_sets, board.index[0]) if merits and has_verdicts(counted) else []
+    board["like_leader"] = board.index.isin(alike)
     return board
 
 
-def _mean_columns(merits: list[Resampled] | None, score: str, sign: int) -> dict[str, float]:
+def _mean_columns(merits: list[Resampled] | None, data_sets: list[str], score: str, sign: int) -> dict[str, float]:
     """With the sign that the score has as computed."""
     if merits is None:
         return {}
-    mean = Mean.of(merits)
-    # One zoo's correlation has an interval of its own, which is better near ±1.
-    is_one_correlation = len(merits) == 1 and score in CORRELATIONS
-    ends = np.array(merits[0].interval() if is_one_correlation else mean.interval()) * sign
+    mean = Mean.of(merits, data_sets)
+    ends = np.array(mean.interval()) * sign
+    if len(merits) == 1 or mean.stderr == 0:  # there is no spread between data sets, but each zoo has an error
+        lows, highs = np.transpose([one.interval() for one in merits])
+        ends = np.array([lows.min(), highs.max()]) * sign
     if SCORES[score].has_interval:
         ends = ends.clip(-1 if SCORES[score].signed else 0, 1)
     low, high = np.sort(ends)
@@ -98,13 +119,13 @@ def _mean_columns(merits: list[Resampled] | None, score: str, sign: int) -> dict
     }
 
 
-def _paired(merits: dict[str, list[Resampled]], measure: str) -> pd.DataFrame:
+def _paired(merits: dict[str, list[Resampled]], data_sets: list[str], measure: str) -> pd.DataFrame:
     others = {name: list(zip(merits[measure], own, strict=True)) for name, own in merits.items() if name != measure}
-    return verdicts(others)
+    return verdicts(others, data_sets)
 
 
-def _like_leader(merits: dict[str, list[Resampled]], leader: str) -> list[str]:
-    return [leader, *_paired(merits, leader).query("verdict == 'unclear'").index]
+def _like_leader(merits: dict[str, list[Resampled]], data_sets: list[str], leader: str) -> list[str]:
+    return [leader, *_paired(merits, data_sets, leader).query("verdict == 'unclear'").index]
 
 
 def versus_across_zoos(cards: list[Scorecard], measure: str, score: str = "kendall") -> pd.DataFrame:
@@ -112,10 +133,11 @@ def versus_across_zoos(cards: list[Scorecard], measure: str, score: str = "kenda
     cards = aligned(cards)
     infos = measures_of(cards)
     measure = named(measure, infos, "measure")
-    merits = _merits(_scores_by_zoo(cards, compared_by(score)), infos, score)
+    by_zoo = _scores_by_zoo(cards, compared_by(score))
+    merits = _merits(by_zoo, infos, score)
     if measure not in merits:
         raise InputError(f"{measure} has no value for some models of these zoos, so it has no mean")
-    return _paired(merits, measure)
+    return _paired(merits, data_sets_of([card for card in cards if card.name in by_zoo]), measure)
 
 
 def by_kind(cards: list[Scorecard]) -> dict[str, list[Scorecard]]:

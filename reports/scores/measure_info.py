@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...zoo.support.fingerprints import digest
-from ...zoo.support.names import selects
+from ...zoo.support.names import selects, settings_text
 from ...zoo.support.reasons import Cause, Reason
 from ..known_measures import known_measures
 
@@ -21,6 +21,7 @@ class MeasureInfo:
         measure: the function behind the column; empty for a column of a user's own table.
         title: its name in a paper.
         settings: the options, budget, seed and feature layer that are not at their defaults, as text.
+        options: each option with its value, as text.
         version: equal for two columns only if their code and all their settings are.
         estimates: `gap` or `test_error`, if its value is on that scale.
         needs: what it sees besides one model and its training set.
@@ -37,6 +38,7 @@ class MeasureInfo:
     title: str = ""
     definition: str = ""
     settings: str = ""
+    options: tuple[str, ...] = ()
     budget: float = 1.0
     version: str = ""
     estimates: str | None = None
@@ -58,6 +60,7 @@ class MeasureInfo:
             title=column.get("title") or known.get("title") or column["measure"].replace("_", " ").capitalize(),
             definition=column.get("definition") or known.get("definition") or column["summary"],
             settings=column.get("settings", ""),
+            options=tuple(settings_text({name: value}) for name, value in column.get("options", {}).items()),
             budget=column.get("budget", 1.0),
             version=digest(column.get("key")),
             estimates=column.get("estimates"),
@@ -74,16 +77,20 @@ class MeasureInfo:
 def matching(patterns: Iterable[str], measures: dict[str, MeasureInfo], *, with_variants: bool = True) -> list[str]:
     """The measures that names, families or patterns such as `pacbayes_*` stand for.
 
-    A name also stands for its per-example form and, `with_variants`, for its runs with other settings.
+    `with_variants`, a name also stands for its runs with other settings, and may spell out a default in brackets.
     """
     wanted = list(patterns)
 
-    def forms(name: str) -> set[str]:
-        column = name.removesuffix("/m")
-        return {name, column, column.partition("[")[0]} if with_variants else {name, column}
+    def forms(name: str, info: MeasureInfo) -> set[str]:
+        if not with_variants:
+            return {name}
+        measure, ending = name.removesuffix("/m").partition("[")[0], "/m" if name.endswith("/m") else ""
+        settings = [info.settings] if info.settings else info.options
+        spelt_out = {f"{measure}[{text}]{ending}" for text in settings}
+        return {name, measure + ending} | spelt_out.intersection(wanted)
 
     return [
         name
         for name, info in measures.items()
-        if any(selects(pattern, form, info.family) for pattern in wanted for form in forms(name))
+        if any(selects(pattern, form, info.family) for pattern in wanted for form in forms(name, info))
     ]

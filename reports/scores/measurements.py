@@ -25,6 +25,7 @@ class Measurements:
         stderrs: like `values`, the standard error of each over the measures' random draws.
         validation: a row a model and a column a labelled row. The mean of any columns estimates the target.
         kind: `networks`, `sklearn`, or both.
+        data_set: what the models were trained on. Without it, they count as having a data set of their own.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Measurements:
     average_seeds: bool = False
     log: bool = False
     kind: str = ""
+    data_set: str = ""
     title: str = ""
     joins_leaderboard: bool = True
     health: Health | None = None
@@ -70,9 +72,13 @@ class Measurements:
     def _bootstrap(self) -> Bootstrap:
         return Bootstrap(int(self.configuration.max(initial=0)) + 1)
 
+    @cached_property
+    def configurations(self) -> int:
+        return len(np.unique(self.configuration))
+
     @property
     def n(self) -> int:
-        return len(np.unique(self.configuration)) if self.average_seeds else len(self.target)
+        return self.configurations if self.average_seeds else len(self.target)
 
     def matrix(self, names: list[str]) -> ScoreMatrix:
         """The models that have a value for each of these measures."""

@@ -10,11 +10,10 @@ import pandas as pd
 from ...zoo.support.errors import InputError
 from ...zoo.support.names import named
 from ...zoo.support.reasons import Cause, Reason
-from . import correlations, regression
+from . import controlled, correlations, regression
 from .correlations import CORRELATIONS, Resampled
 from .definitions import SCORES, Formula, Score
 from .health import noise_ceiling, test_stderr
-from .jackknife import jackknifed
 from .measure_info import matching
 from .measurements import Measurements
 from .sampling_noise import budget_needed, noise_ratios
@@ -86,14 +85,30 @@ class Scorecard(Measurements):
         return pd.DataFrame(found, self._overview.index)
 
     def resampled(self, score: str, matrix: ScoreMatrix) -> list[Resampled]:
-        """A score of each of the matrix's measures, on the resamples that all measures share."""
-        if score == "r2":
-            return [Resampled(r.value**2, r.draws**2, r.configurations) for r in self.resampled("pearson", matrix)]
-        if score not in CORRELATIONS:
-            scores = self.column(score).loc[list(matrix.names), score].to_numpy(float)
-            formula, known = SCORES[score].formula, self.configuration.max() + 1
-            return jackknifed(lambda some: np.asarray(formula(self, some)[score]), matrix, scores, known)
-        return self.bootstrapped(score, matrix)
+        """A score of each of the matrix's measures, with resamples if it is a correlation."""
+        if score in CORRELATIONS:
+            return self.bootstrapped(score, matrix)
+        scores = self.credited(score)[list(matrix.names)]
+        return [Resampled(float(value), np.full(correlations.DRAWS, np.nan), self.configurations) for value in scores]
+
+    def credited(self, score: str) -> pd.Series:
+        """A score as it is shown and ranked. A line that slopes against the measure's direction earns no R²."""
+        scores = self.column(score)[score]
+        if score != "r2":
+            return scores
+        return scores.mask(self.column("pearson")["pearson"] * self._overview["direction"] < 0, 0.0)
+
+    @cached_property
+    def by_axis(self) -> pd.DataFrame:
+        """A row for each measure that covers every model, and a column for each axis along which the target moves.
+
+        A cell is τ over the settings of that axis, with the other axes fixed and the seeds averaged.
+        """
+        names = list(self._overview.index[self._overview["complete"]])
+        if not names or self.n < 2:
+            return pd.DataFrame()
+        taus = controlled.granulated_by_axis(self.matrix(names).averaged())
+        return pd.DataFrame(taus.T, pd.Index(names), self.hparams.columns).dropna(axis=1)
 
     def on_every_model(self, score: str) -> dict[str, Resampled]:
         """The score of each measure that covers all the models. A constant one gets what chance would."""
@@ -101,10 +116,10 @@ class Scorecard(Measurements):
         scores = self.column(score)[score].to_dict()
         scored = [name for name in complete if np.isfinite(scores[name])]
         found = dict(zip(scored, self.resampled(score, self.matrix(scored)), strict=True)) if scored else {}
-        chance, configurations = SCORES[score].if_constant, len(np.unique(self.configuration))
+        chance = SCORES[score].if_constant
         for name in complete:
             if name not in found and name in self.constant and np.isfinite(chance):
-                found[name] = Resampled(chance, np.full(correlations.DRAWS, chance), configurations)
+                found[name] = Resampled(chance, np.full(correlations.DRAWS, chance), self.configurations)
         return found
 
     @cached_property
@@ -131,7 +146,7 @@ class Scorecard(Measurements):
         scores = [named(score, SCORES, "score") for score in scores]
         table = pd.concat([self._overview, *map(self.column, scores)], axis=1)
         table = table.loc[:, ~table.columns.duplicated()]
-        merit = SCORES[scores[0]].merit(table[scores[0]], table["direction"]).round(12)
+        merit = SCORES[scores[0]].merit(self.credited(scores[0]), table["direction"]).round(12)
         table["rank"] = ranks_of(merit.where(table["complete"]), self.repeats)
         table["settings"] = [self.measures[name].settings for name in table.index]
         table["needs"] = [self.measures[name].needs_text for name in table.index]
@@ -199,7 +214,7 @@ class Scorecard(Measurements):
             if not any(_obstacle(values, matrix.target) for values in matrix.values.T):
                 ours, theirs = map(Resampled.times, self.resampled(compared_by(score), matrix), self.directions(matrix))
                 pairs[other], sizes[other] = [(ours, theirs)], len(matrix)
-        table = verdicts(pairs)
+        table = verdicts(pairs, [self.name])
         table.insert(0, "n", pd.Series(sizes, dtype=int))
         return table
 

@@ -10,7 +10,7 @@ import pandas as pd
 from ...zoo.support.cells import level_text, levels, numbers
 from ...zoo.support.delimited import check_rows, read_table
 from ...zoo.support.errors import InputError
-from ...zoo.support.names import named
+from ...zoo.support.names import named, spelled_as
 from ...zoo.support.reasons import Cause, Reason
 from .measure_info import MeasureInfo
 from .own_tables import as_results, is_own_table
@@ -31,11 +31,13 @@ def score_file(
     """`bench score`. A zoo's own results.csv is scored as that zoo is; `protocol.target` is the column to predict."""
     frame = read_table(path, protocol.target)
     if hparams is None and protocol.target.startswith(("gap", "test_error")) and is_own_table(frame):
+        frame = _without_repeats(frame)
         results = as_results(path, frame, test_size)
         columns = results.manifest["measures"]
         for name, sign in (direction or {}).items():
             columns[name] = columns[named(name, columns, "measure")] | {"direction": sign}
-        return scorecards([results], measures, protocol)
+        cards = scorecards([results], measures, protocol)
+        return [replace(card, remarks=(*frame.attrs["notes"], *card.remarks)) for card in cards]
     card = score(
         frame,
         gap=protocol.target,
@@ -49,6 +51,26 @@ def score_file(
         name=path.stem,
     )
     return grouped(card, protocol.group_by)
+
+
+def _without_repeats(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows that agree in every cell are one model, if a name or a seed tells the table's models apart."""
+    cells = frame.astype(str)  # a list is no hashable cell
+    if not (repeats := cells.duplicated()).any():
+        return frame
+    is_named = any(
+        str(name).casefold() == "seed"
+        or (
+            cells[name][~repeats].is_unique and numbers(column, frame.attrs.get("decimal_mark"), required=False) is None
+        )
+        for name, column in frame.items()
+    )
+    fate = "are left out" if is_named else "count as further models, since no column names the models"
+    kept = frame[~repeats] if is_named else frame.copy()
+    kept.attrs = frame.attrs | {
+        "notes": [*frame.attrs.get("notes", []), f"Rows that repeat another {fate}: {repeats.sum():,}."]
+    }
+    return kept
 
 
 def score(
@@ -88,6 +110,7 @@ def score(
         raise InputError(f"two columns are named '{frame.columns[frame.columns.duplicated()][0]}'")
     if test_size is not None and test_size < 1:
         raise InputError(f"the test size must be positive, not {test_size}")
+    frame = _without_repeats(frame)
     mark, remarks = frame.attrs.get("decimal_mark"), list(frame.attrs.get("notes", []))
 
     def columns(wanted: Iterable[str]) -> list[str]:
@@ -99,6 +122,16 @@ def score(
     axes = [c for c in frame if c.startswith("hp.")] if hparams is None else columns(hparams)
     if average_seeds and not axes:
         raise InputError("averaging seeds needs the hyperparameters, which say what rows belong together")
+    if (
+        hparams is None
+        and not axes
+        and (seeds := spelled_as("seed", frame))
+        and 1 < frame[seeds].nunique() < len(frame)
+    ):
+        raise InputError(
+            f"the column '{seeds}' shows that some rows are seeds of one configuration, which would make the intervals "
+            "too narrow. Name the columns that tell configurations apart as `--hparams`"
+        )
     if gap in axes:
         raise InputError(f"'{gap}' cannot be both the gap and a hyperparameter")
     # Test error is the answer rather than a measure, and a seed is a label.
@@ -152,6 +185,7 @@ def grouped(card: Scorecard, axis: str | None) -> list[Scorecard]:
     for level in card.hparams[axis].unique():
         part, label = keep_models(card, card.hparams[axis] == level), f"{axis}={level_text(level)}"
         names = {"name": f"{card.name}/{label}", "title": f"{card.title}, {label}"}
+        names["data_set"] = card.data_set or card.name
         # With no hyperparameter left, seeds would pass for configurations.
         hparams = part.hparams.drop(columns=axis) if len(card.hparams.columns) > 1 else part.hparams
         cards.append(replace(part, hparams=hparams, **names))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .axes import by_axis
 from .label_worth import with_references
-from .leaderboard import by_kind, leaderboard, measures_of, repeated_on
+from .leaderboard import beats_chance, by_kind, leaderboard, measures_of, repeated_on
 from .measure_info import MeasureInfo
 from .scorecard import Scorecard
-from .verdicts import LEVEL
 from .versions import aligned
 
 FAMILIES = {
@@ -40,29 +40,31 @@ class Summary:
     Attributes:
         zoos: by kind of model.
         boards: by kind of model and by score. The errors on labelled rows are in them, without a rank.
+        axes: the scores by axis, for each kind of model.
     """
 
     lines: list[Line]
     infos: dict[str, MeasureInfo]
     zoos: dict[str, list[Scorecard]]
     boards: dict[str, dict[str, pd.DataFrame]]
+    axes: dict[str, pd.DataFrame]
 
     def ranked(self, kind: str) -> pd.DataFrame:
         board = self.boards[kind]["kendall"]
         return board[board["rank"].notna()].drop(index=repeated_on(self.zoos[kind]), errors="ignore")
 
     def beats_chance(self, kind: str) -> bool:
-        """Whether the first measure's mean is above 0, allowing for its being the best of many."""
+        """Whether the first measure's mean is above 0 on these zoos, allowing for its being the best of many."""
         ranked = self.ranked(kind)
-        best = ranked.iloc[0]
-        return bool(best["mean"] * best["direction"] > 0 and best["p"] < LEVEL / len(ranked))
+        return bool(beats_chance(self.zoos[kind], (ranked["mean"] * ranked["direction"]).astype(float)).any())
 
 
 def summarise(cards: list[Scorecard]) -> Summary:
     zoos = by_kind(aligned(cards))
     infos = measures_of([card for alike in zoos.values() for card in alike])
     boards = {kind: {score: leaderboard(alike, score) for score in SUMMARY_SCORES} for kind, alike in zoos.items()}
-    summary = Summary([Line(family, name) for family, name in FAMILIES.items() if name in infos], infos, zoos, boards)
+    families = [Line(family, name) for family, name in FAMILIES.items() if name in infos]
+    summary = Summary(families, infos, zoos, boards, {kind: by_axis(alike) for kind, alike in zoos.items()})
     rankings = [summary.ranked(kind) for kind in zoos]
     contenders = [ranked[ranked["family"] != "baselines"] for ranked in rankings]
     repeats = repeated_on([card for alike in zoos.values() for card in alike])
@@ -86,6 +88,7 @@ def _add_references(summary: Summary) -> None:
         cards = [with_references(card) for card in alike]
         if not all(card.measures for card in cards):
             continue
+        summary.axes[kind] = pd.concat([summary.axes[kind], by_axis(cards)])
         for score, board in summary.boards[kind].items():
             unranked = leaderboard(cards, score).assign(rank=pd.NA, like_leader=False, worth_in_labels=np.nan)
             summary.boards[kind][score] = pd.concat([board, unranked.astype({"rank": "Int64"})])

@@ -22,6 +22,8 @@ from .versions import aligned
 _QUANTITIES = ("gap", "test_error", "loss_gap")
 _TRAINING_ERRORS_TO_ADD: dict[tuple[str | None, str], int] = {("gap", "test_error"): 1, ("test_error", "gap"): -1}
 """To turn what a measure estimates into the target."""
+_SAME_DATA = {"digits": "optdigits"}
+"""scikit-learn's digits are a part of that table."""
 _PER_EXAMPLE = {
     "norm": lambda value, m: value / np.sqrt(m),
     "square": lambda value, m: value / m,
@@ -140,6 +142,12 @@ def _test_size(manifest: dict[str, Any], ending: str) -> int | None:
     return manifest.get("sizes", {}).get(f"test{ending}", manifest["test_size"])
 
 
+def _data_set_of(manifest: dict[str, Any]) -> str:
+    data = manifest.get("spec", {}).get("data", manifest["zoo"])
+    name = data if isinstance(data, str) else data["name"]
+    return _SAME_DATA.get(name, name)
+
+
 def _scorecard(results: Results, rows: pd.Series, suffix: str, protocol: Protocol) -> Scorecard:
     manifest, table, models = results.manifest, results.table[rows], results.models[rows]
     quantity, dot, test_set = protocol.target.partition(".")
@@ -168,6 +176,7 @@ def _scorecard(results: Results, rows: pd.Series, suffix: str, protocol: Protoco
         average_seeds=protocol.average_seeds,
         log=protocol.log,
         kind=" and ".join(models["kind"].unique()),
+        data_set=_data_set_of(manifest),
         title=title,
         joins_leaderboard=manifest["kind"] == "zoo",
         remarks=overlap_remark(manifest, ending),

@@ -84,6 +84,17 @@ def _digits(location: Location) -> Pair:
     return (x[train], y[train]), (x[test], y[test])
 
 
+def _waveform(location: Location) -> Pair:
+    """Breiman et al. 1984: each class mixes two of three triangular waves, under unit Gaussian noise."""
+    generator = np.random.RandomState(0)  # numpy promises that its draws never change
+    waves = np.maximum(6 - np.abs(np.arange(1, 22) - np.array([[11], [15], [7]])), 0)
+    y, share = generator.randint(3, size=20_000), generator.uniform(size=(20_000, 1))
+    first, second = np.array([[0, 1], [0, 2], [1, 2]])[y].T
+    x = share * waves[first] + (1 - share) * waves[second] + generator.normal(size=(20_000, 21))
+    x = ((x - x.mean()) / x.std())[:, None].astype(np.float32)
+    return (x[:10_000], y[:10_000]), (x[10_000:], y[10_000:])
+
+
 def _content(path: Path) -> bytes:
     return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
@@ -129,6 +140,7 @@ def _svhn(paths: list[Path]) -> Pair:
 
 BUILT_IN: dict[str, Callable[[Location], Pair]] = {
     "mnist1d": _mnist1d,
+    "waveform": _waveform,
     "digits": _digits,
     "mnist": lambda at: _idx(at.files("MNIST", "MNIST/raw", _IDX_FILES)),
     "fashion_mnist": lambda at: _idx(at.files("FashionMNIST", "FashionMNIST/raw", _IDX_FILES, _DEBIAN_FASHION_MNIST)),

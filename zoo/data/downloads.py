@@ -85,6 +85,10 @@ _TABLE_CHECKSUMS = {
         "d973da86cef11e69403bc9038caa462af185de6486a94d4b09ce9df425d1ae2c",
         "1ee8cf9693351db7afe68f6fc32942845caae3e1030c688efa6c5d0b24229f46",
     ),
+    "spambase": (
+        "86ea30003635540affc196305f6aa789acef80fbc492fe25400fa34f740f8847",
+        "735e8d43f7ee78ac54ca17404510e95f4c8b364a721e4d9532a1b3221ed70961",
+    ),
 }
 
 

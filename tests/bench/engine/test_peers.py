@@ -152,7 +152,7 @@ def test_validation_rows_give_reference_rows_and_a_worth_in_labels():
     error = np.mean(stored.model.predict(x.numpy())[:100] != y[:100]) - values().train_error.iloc[-1]
     assert cards[1].validation.iloc[-1, :100].mean() == pytest.approx(error)
     text = render([summary_table(cards)])
-    assert "validation_100" in text and "validation_1000" not in text and "labelled validation rows" in text
+    assert "validation_gap_100" in text and "validation_gap_1000" not in text
     curve = cards[0].tau_by_labels
     worth = worth_in_labels(cards[:1], pd.Series([-1, curve.max() - 1e-9, 2]))
     assert worth.tolist() == [0, pytest.approx(curve.idxmax(), rel=0.05), np.inf]

@@ -18,7 +18,7 @@ from gapbench.reports.scores.zoo_scoring import scorecards
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 
 RESULTS = Path(__file__).parents[3] / "docs/results"
-CHOSEN = ["region_count", "margin", "frobenius_norm", "cdnv", "train_error", "noise", "path_norm", "mine"]
+CHOSEN = ["region_count", "margin", "frobenius_norm", "cdnv", "train_error", "noise", "path_norm", "mine", "*_norm/m"]
 NAMES = ["a_b", "50%", "x|y&z=1", "<script>alert(1)</script>", "[σ] é 中"]
 
 
@@ -176,7 +176,7 @@ def test_in_print_nothing_is_cut_off(visit, tmp_path):
 
 def test_a_table_from_elsewhere_keeps_its_names_as_text(visit):
     page = visit("table.html")
-    table = page.locator("[data-filtered]")
+    table = page.locator("[data-filtered]").last
     assert {text.removesuffix(" ↑") for text in table.locator("tbody th").all_text_contents()} == set(NAMES)
     assert page.locator(".plots circle").count() == 24 * len(NAMES)
     assert all(len(set(plot.locator(".x.tick").all_text_contents())) >= 2 for plot in page.locator("svg").all())

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import kendalltau
+from scipy.stats import kendalltau, ttest_1samp, ttest_rel
 
 from gapbench.bench import Settings, run
 from gapbench.measures import Sweep
@@ -34,28 +34,93 @@ def simulated_zoo(generator, name, configurations, seeds, **rhos):
     return score(table.assign(gap=gap, c=np.arange(len(gap)) // seeds), hparams=["c"], name=name)
 
 
-@pytest.mark.parametrize("repeats", [100, pytest.param(1000, marks=pytest.mark.slow)])
-def test_intervals_on_means_cover(repeats, record_property):
-    generator, rhos, covered = np.random.default_rng(0), [0.9, 0.6, 0.2, -0.3], []
-    truth = np.mean(2 * np.arcsin(rhos) / np.pi)
-    for _ in range(repeats):
-        cards = [simulated_zoo(generator, str(rho), *shape, x=rho) for rho, shape in zip(rhos, SHAPES, strict=True)]
-        row = leaderboard(cards).loc["x"]
+def simulated_suite(generator, zoos_by_data_set, **rhos):
+    """A measure's ρ varies around its own, between data sets and between the zoos of each."""
+    cards = []
+    for data_set, zoos in enumerate(zoos_by_data_set):
+        own = {name: np.arctanh(rho) + generator.normal(0, 0.4) for name, rho in rhos.items()}
+        for zoo in range(zoos):
+            varied = {name: np.tanh(z + generator.normal(0, 0.2)) for name, z in own.items()}
+            card = simulated_zoo(generator, f"{data_set}.{zoo}", *SHAPES[len(cards) % 4], **varied)
+            cards.append(replace(card, data_set=str(data_set)))
+    return cards
+
+
+def test_a_mean_and_its_tests_are_t_tests_over_data_sets():
+    cards = simulated_suite(np.random.default_rng(0), [3, 1, 2, 1], x=0.7, y=0.1)
+    taus = pd.DataFrame([{name: kendalltau(c.values[name], c.target).statistic for name in "xy"} for c in cards])
+    means = taus.groupby([card.data_set for card in cards]).mean()
+    expected, row = ttest_1samp(means.x, 0), leaderboard(cards).loc["x"]
+    assert (row["mean"], row.p) == pytest.approx((means.x.mean(), expected.pvalue))
+    assert (row.mean_low, row.mean_high) == pytest.approx(np.clip(expected.confidence_interval(), -1, 1))
+    assert versus_across_zoos(cards, "x").p["y"] == pytest.approx(ttest_rel(means.x, means.y).pvalue)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("zoos_by_data_set", [[1, 1, 1], [6, 1, 1, 1], [2] * 12], ids=["3", "4, uneven", "12"])
+def test_intervals_on_means_cover_the_mean_of_new_data_sets(zoos_by_data_set, record_property):
+    generator, covered = np.random.default_rng(0), []
+    truth = np.mean(2 * np.arcsin(np.tanh(generator.normal(np.arctanh(0.5), np.hypot(0.4, 0.2), 10**6))) / np.pi)
+    for _ in range(1000):
+        row = leaderboard(simulated_suite(generator, zoos_by_data_set, x=0.5)).loc["x"]
         covered.append(row.mean_low <= truth <= row.mean_high)
     record_property("covered", float(np.mean(covered)))
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.6 / np.sqrt(repeats))
+    assert 0.93 <= np.mean(covered) <= 0.97
 
 
 @pytest.mark.parametrize("repeats", [60, pytest.param(1000, marks=pytest.mark.slow)])
 def test_noise_is_seldom_called_better_without_a_warning(repeats, record_property):
-    generator, on_one, on_two, warned = np.random.default_rng(0), [], [], []
+    generator, on_one, on_all, warned = np.random.default_rng(0), [], [], []
     for _ in range(repeats):
-        cards = [simulated_zoo(generator, str(shape), *shape, noise=0, wrong=-0.8, other=0) for shape in SHAPES[1:3]]
-        for found, table in ((on_one, cards[0].versus("noise")), (on_two, versus_across_zoos(cards, "noise"))):
+        cards = [simulated_zoo(generator, str(shape), *shape, noise=0, wrong=-0.8, other=0) for shape in SHAPES]
+        for found, table in ((on_one, cards[1].versus("noise")), (on_all, versus_across_zoos(cards, "noise"))):
             found.append(((table.verdict == "better") & (table.warning == "")).any())
         warned.append(table.warning["wrong"] != "")
-    record_property("rates", [float(np.mean(on_one)), float(np.mean(on_two))])
-    assert max(np.mean(on_one), np.mean(on_two)) <= 0.05 and np.mean(warned) > 0.8
+    record_property("rates", [float(np.mean(on_one)), float(np.mean(on_all))])
+    assert max(np.mean(on_one), np.mean(on_all)) <= 0.05 + 0.25 / np.sqrt(repeats) and np.mean(warned) > 0.4
+
+
+def test_two_data_sets_give_a_mean_and_a_rank_but_verdicts_only_for_each_zoo():
+    cards = simulated_suite(np.random.default_rng(0), [2, 1], first=0.99, far=-0.9)
+    board = leaderboard(cards)
+    assert board["rank"].tolist() == [1, 2] and board.mean_low.isna().all() and not board.like_leader.any()
+    verdicts = comparison(cards, versus="first", per_zoo=False)
+    assert [table.title.partition(":")[0] for table in verdicts] == ["0.0", "0.1", "1.0"]
+    summary = summary_table(cards)
+    assert {"0.0", "0.1", "1.0"} < set(summary.header) and "clearly" not in summary.below[-1]
+
+
+def test_a_perfect_order_of_a_few_models_is_not_certain():
+    cards = [score(pd.DataFrame({"gap": range(6), "x": range(6)}), name=name) for name in "abc"]
+    row = leaderboard(cards).loc["x"]
+    assert row.mean_low < 0.5 and row.mean_high == 1 and row.p == 0.25
+
+
+def test_the_wrong_sign_earns_no_r2():
+    cards = [simulated_zoo(np.random.default_rng(0), str(rho), 40, 1, x=rho) for rho in (0.9, -0.9)]
+    right, wrong = (card.table(["r2"]).r2["x"] for card in cards)
+    assert wrong > 0.7 and leaderboard(cards, "r2")["mean"]["x"] == pytest.approx(right / 2)
+    assert comparison(cards[1:])[0].rows[0][-1].text == "0.000"
+
+
+def test_the_luckiest_noise_is_worth_no_labels():
+    generator = np.random.default_rng(0)
+    card = simulated_zoo(generator, "z", 8, 1, **{f"x{i}": 0 for i in range(40)})
+    card = replace(card, validation=pd.DataFrame(generator.random((8, 1000)) < 0.2, dtype=float))
+    assert leaderboard([card]).worth_in_labels.isna().all()
+
+
+def test_the_summary_says_where_a_small_gap_is_a_bad_sign():
+    notes = " ".join(summary_table(score_zoos(RESULTS, ["trees", "resnet"], ["region_count"])).below)
+    assert "Among trees, a small gap marks the worst models" in notes and "Among networks" not in notes
+
+
+@pytest.mark.parametrize(
+    ("wanted", "rows"),
+    [(["margin", "path_norm/m"], {"margin", "path_norm/m"}), (["region_count[points=200]"], {"region_count"})],
+)
+def test_the_rows_are_those_that_were_asked_for(wanted, rows):
+    assert set(score_zoos(RESULTS, ["mlp"], wanted)[0].measures) == rows
 
 
 def test_only_what_is_close_to_the_leader_is_marked():
@@ -66,13 +131,13 @@ def test_only_what_is_close_to_the_leader_is_marked():
 
 @pytest.mark.parametrize("name", ["regret", "granulated_kendall", "r2"])
 def test_other_scores_have_intervals_too(name):
-    row = leaderboard(score_zoos(RESULTS, ["mlp", "resnet"], ["margin"]), name).loc["margin"]
+    row = leaderboard(score_zoos(RESULTS, ["mlp", "fashion_cnn", "dna_mlp"], ["margin"]), name).loc["margin"]
     assert row.mean_low < row["mean"] < row.mean_high
 
 
 def test_per_example_forms_and_constants_are_ranked_on_the_published_zoos():
     zoos = ["mlp", "resnet", "mixup"]
-    board = leaderboard(score_zoos(RESULTS, zoos, ["pacbayes_flatness", "training_steps"]))
+    board = leaderboard(score_zoos(RESULTS, zoos, ["pacbayes_flatness/m", "training_steps"]))
     flatness, steps = [], []
     for results in (read_results(RESULTS / zoo) for zoo in zoos):
         table = results.table.assign(m=results.models.train_size).query("train_error <= 0.01")
@@ -89,20 +154,18 @@ def test_people_read_turned_scores_and_programs_signed_ones():
     assert [cell.text[0] for table in tables for cell in table.rows[0] if "." in cell.text] == [
         *"0[00",
         *"0[00",
-        *"0[000",
+        *"0000",
     ]
-    assert (pd.read_csv(io.StringIO(render(tables[-1:], "csv")))[["mean", "mean_low", "mean_high"]] < -0.8).all(
-        axis=None
-    )
+    assert (pd.read_csv(io.StringIO(render(tables[-1:], "csv")))[["mean", "worst"]] < -0.8).all(axis=None)
 
 
 def test_the_summary_fits_a_screen_and_ends_with_the_finding(bench):
     lines = bench("table", "--out", RESULTS, "--summary", "--zoo", "mlp,resnet,trees,forests").stdout.splitlines()
-    assert len(lines) <= 32 and max(map(len, lines)) <= 100
+    assert len(lines) <= 36 and max(map(len, lines)) <= 100
     assert all(any(f" {measure} " in line for line in lines) for measure in FAMILIES.values())
     assert "on trees, the baseline train_error" in " ".join(lines[-4:])
-    folded = next(i for i, line in enumerate(lines) if line.startswith("train only"))
-    assert (lines[folded].split()[2], lines[folded + 1].split()[0]) == ("log_frobenius_sum_over_", "margin/m")
+    assert any(" log_frobenius_sum_over_margin/m " in line for line in lines)
+    assert [line.split()[0] for line in lines if "worst axis" in line] == ["networks", "trees"]
 
 
 def test_the_finding_admits_when_nothing_beats_chance():

@@ -269,3 +269,18 @@ def test_gaps_within_the_noise_of_a_small_test_set_are_not_healthy():
         return Health(20, None, 0.03, 0.13, test_stderr, np.nan).faults
 
     assert faults(0.01) == faults(np.nan) == [] and faults(0.05) == ["the gaps barely differ"]
+
+
+@pytest.mark.parametrize(("names", "n", "remark"), [(True, 8, "are left out: 8"), (False, 16, "no column names")])
+def test_rows_that_are_repeated_count_once_if_they_are_named(names, n, remark):
+    table = pd.DataFrame(np.random.default_rng(0).random((8, 2)), columns=["gap", "x"])
+    table = table.assign(model=list("abcdefgh")) if names else table
+    card = score(pd.concat([table, table]))
+    assert card.n == n and remark in card.remarks[0]
+
+
+def test_seeds_without_hyperparameters_are_refused():
+    table = pd.DataFrame({"gap": range(8), "x": range(8), "lr": np.arange(8) // 2, "Seed": np.arange(8) % 2})
+    with pytest.raises(InputError, match="'Seed' shows that some rows are seeds"):
+        score(table)
+    assert score(table, hparams=["lr"]).configurations == 4
