@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from ..zoo.support.errors import InputError
 from ..zoo.support.suites import SUITES
@@ -13,7 +13,7 @@ from .settings import Settings
 if TYPE_CHECKING:
     from ..zoo.spec import ZooSpec
 
-Zoos: TypeAlias = "str | Path | ZooSpec | Sequence[str | Path | ZooSpec]"
+type Zoos = str | Path | ZooSpec | Sequence[str | Path | ZooSpec]
 
 
 def run(

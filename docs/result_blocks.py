@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gapbench.reports import Protocol, render, score_zoos, summary_table
-from gapbench.reports.display.labels import DASH, interval_text, label, labels_text, number, paper_name
+from gapbench.reports.display.labels import interval_text, label, labels_text, number, paper_name
 from gapbench.reports.display.plotting import BLUE, GREY, panels
 from gapbench.reports.display.table_parts import Cell, Table
 from gapbench.reports.scores.leaderboard import by_kind, leaderboard
-from gapbench.reports.scores.summary import FAMILIES, WITH_LABELS, Line, Summary, summarise
+from gapbench.reports.scores.summary import FAMILIES, WITH_LABELS, Line, Summary, family_lines, summarise
 from gapbench.zoo.support.suites import SUITES
 
 RESULTS = Path(__file__).parent / "results"
@@ -48,7 +48,7 @@ def _answer_lines() -> list[Line]:
     leaders = {name: role for roles in FROZEN["leaders"].values() for role, name in roles.items()}
     references = [Line("labelled rows", name) for role, name in _summary_of(BOTH[0]).lines if role == WITH_LABELS]
     in_order = sorted(leaders, key=lambda name: list(FROZEN["leaders"]["networks"]).index(leaders[name]))
-    return [*map(Line._make, FAMILIES.items()), *(Line(leaders[name], name) for name in in_order), *references]
+    return [*family_lines(_summary_of(BOTH[0]).infos), *(Line(leaders[name], name) for name in in_order), *references]
 
 
 def _turned(board: pd.DataFrame, names: list[str]) -> pd.DataFrame:
@@ -58,7 +58,8 @@ def _turned(board: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def _mean_text(board: pd.DataFrame, name: str) -> str:
     mean, first, second, _ = _turned(board, [name]).iloc[0]
-    return DASH if np.isnan(mean) else f"{number(mean, 2)} ± {number(max(abs(first - mean), abs(second - mean)), 2)}"
+    reach = max(abs(first - mean), abs(second - mean))
+    return number(mean, 2) if np.isnan(reach) else f"{number(mean, 2)} ± {number(reach, 2)}"
 
 
 def _on_text(name: str) -> str:
@@ -138,7 +139,8 @@ def under_shift() -> str:
         plain = [card for card in cards(suite) if card.name in {one.name for one in shifted}]
         columns[f"{suite} ({len(shifted)} zoos)"] = leaderboard(plain)
         columns[f"{suite}, shifted"] = leaderboard(shifted)
-    names = [*FAMILIES.values(), *FROZEN["leaders"]["networks"].values()]
+    families = [line.measure for line in family_lines(_summary_of(BOTH[0]).infos)]
+    names = [*families, *FROZEN["leaders"]["networks"].values()]
     rows = [[_labelled(name), *(_mean_text(board, name) for board in columns.values())] for name in names]
     return grid(["measure", *columns], rows, (0,))
 

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, overload
+from typing import Annotated, Any, Literal, NamedTuple, overload
 
 from ..zoo.support.errors import InputError, describe
 from ..zoo.support.names import selects, spelled_as, unknown
 from .views.extras import Need
 from .views.model import Model
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 PerExample = Literal["norm", "square", "log_norm", "log_square"]
 Estimand = Literal["gap", "test_error"]
 
@@ -133,9 +132,9 @@ _registered: dict[str, Measure] = {}
 
 
 @overload
-def measure(function: Function, /) -> Function: ...
+def measure[Function: Callable[..., Any]](function: Function, /) -> Function: ...
 @overload
-def measure(
+def measure[Function: Callable[..., Any]](
     *,
     direction: int = 1,
     per_example: PerExample | None = None,
@@ -180,7 +179,7 @@ def measure(
     declared = {"given_title": title, "needs": _checked_needs(needs), "estimates": estimates, "version": version}
     declared["cost"] = Cost(cost, cost) if isinstance(cost, int | float) else cost
 
-    def register(function: Function) -> Function:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
         found = replace(_describe(function, direction, per_example), **declared)
         if not found.built_in:
             _load_catalogue()

@@ -53,7 +53,7 @@ def run_command(
     chose_measures = bool(measuring.measures)
 
     def on_results(results: Results, names: list[str]) -> None:
-        for card in scorecards([results], names) if format == "text" else ():
+        for card in scorecards([results], names, with_per_example=True) if format == "text" else ():
             if zoo or chose_measures:
                 printing.show([score_table(card, top=None) if chose_measures else score_table(card)])
                 print()
@@ -61,7 +61,7 @@ def run_command(
                 print(f"{card.title}\n  {preamble(card)[0]}\n", flush=True)
 
     outcome = bench.run(zoos, settings, on_results)
-    cards = scorecards(outcome.results, outcome.measures)
+    cards = scorecards(outcome.results, outcome.measures, with_per_example=True)
     if format in ("csv", "json"):
         printing.show_scores(cards, TableOptions(format), every_measure=True)
     elif not chose_measures:
@@ -139,7 +139,7 @@ def measure_command(
     outcome = bench.measure_checkpoints(checkpoints, model, spec, settings, **details)
     shown = [models_table(outcome.results[0], outcome.measures)]
     if outcome.results[0].manifest["test_size"] and format not in ("csv", "json") and len(shown[0].rows) > 2:
-        shown += comparison(scorecards(outcome.results, outcome.measures))
+        shown += comparison(scorecards(outcome.results, outcome.measures, with_per_example=True))
     show(shown, format)
     return _finish(outcome, work.out)
 

@@ -24,7 +24,8 @@ def study(context: StudyContext) -> list[Finding]:
     if context.suite not in _SUITES:
         raise unknown("suite", context.suite, _SUITES)
     cheap = [name for name, m in registered().items() if m.built_in and not {name, m.family} & {*_LEFT_OUT}]
-    cards = scorecards([context.run(name, cheap).results for name in SUITES[context.suite]], cheap)
+    results = [context.run(name, cheap).results for name in SUITES[context.suite]]
+    cards = scorecards(results, cheap, with_per_example=True)
     zoos = {card.name: _logarithms(card.values).assign(gap=card.target) for card in cards}
     data_sets = {name: read_zoo(name).data.name for name in zoos}
     # Zoos on one data set are much alike, so they are left out together, unless there is no other data set.

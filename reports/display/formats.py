@@ -58,7 +58,7 @@ def _grid(header: list[str], rows: list[list[Cell]], text_columns: tuple[int, ..
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for i, name in enumerate(header):
         justify = "left" if i in text_columns else "right"
-        grid.add_column(Text(printable(name)), justify=justify, no_wrap=i < len(header) - 1)
+        grid.add_column(Text(name), justify=justify, no_wrap=i < len(header) - 1)
     starred = {i for row in rows for i, cell in enumerate(row) if cell.best}
     for row in rows:
         grid.add_row(*(_text_cell(cell, i in starred) for i, cell in enumerate(row)))
@@ -70,7 +70,8 @@ def _text(table: Table, width: int, colour: bool) -> str:
     console = Console(file=buffer, width=width, force_terminal=colour, highlight=False)
     console.print(Text(printable(table.title), "bold"), *(Text(printable(line)) for line in table.above), sep="\n")
     for header, rows in _blocks(table):
-        grid = _grid(header, rows, table.text_columns)
+        names = [printable(name).replace("_", "\n") if table.stacks_headings else printable(name) for name in header]
+        grid = _grid(names, rows, table.text_columns)
         # A table that is too wide is left to the terminal, since squeezing it would break up its numbers.
         needed = console.measure(grid, options=console.options.update_width(10_000)).maximum
         if needed > width and not table.wraps:

@@ -227,7 +227,7 @@ def _scores(summary: Summary, kind: str, measure: str) -> dict[str, float]:
     worst = summary.axes[kind].reindex([measure]).iloc[0]
     return (
         scores
-        | {"worst_axis": worst["worst_axis"], "worst_axis_kendall": worst["worst"]}
+        | {"worst_axis": worst["axis"], "worst_axis_kendall": worst["worst"] * ranked.at[measure, "direction"]}
         | ranked.loc[
             measure,
             ["worst", "rank", "like_leader", "direction", "needs", "settings", "budget_needed", "worth_in_labels"],

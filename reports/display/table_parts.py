@@ -41,6 +41,7 @@ class Table:
         key: what tells it from other tables, for a LaTeX label and for links.
         spans: headings over several columns, each with its first column and their number.
         wraps: whether the last column is prose, which may take several lines.
+        stacks_headings: whether a terminal gives each word of a heading a line, which keeps many columns narrow.
         heat: the columns that the page colours by their merit.
     """
 
@@ -56,4 +57,5 @@ class Table:
     key: str = ""
     spans: list[tuple[str, int, int]] = field(default_factory=list)
     styles: list[RowStyle] = field(default_factory=list)
+    stacks_headings: bool = False
     heat: tuple[int, ...] = ()

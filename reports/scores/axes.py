@@ -1,11 +1,14 @@
 """How each measure follows each hyperparameter, over many zoos."""
 
+import numpy as np
 import pandas as pd
 
 from .leaderboard import data_sets_of, measures_of
-from .means import zoo_weights
+from .means import Mean
 from .scorecard import Scorecard
 from .versions import aligned
+
+_COLUMNS = ("measure", "axis", "mean", "mean_low", "mean_high", "zoos", "direction", "needs")
 
 
 def zoos_by_axis(cards: list[Scorecard]) -> dict[str, list[Scorecard]]:
@@ -18,26 +21,34 @@ def zoos_by_axis(cards: list[Scorecard]) -> dict[str, list[Scorecard]]:
 
 
 def by_axis(cards: list[Scorecard]) -> pd.DataFrame:
-    """A row a measure, best first: its τ along each axis as `axis.NAME`, their `mean`, and its `worst_axis`.
+    """A row for each `measure` and `axis`, with its `mean` τ over so many `zoos`, signed as computed.
 
-    Along an axis, the other hyperparameters stay fixed and the seeds are averaged. A cell is the mean over the zoos
-    that have the axis, in which every data set counts once. It needs a value on all their models. The `mean` weighs the
-    axes equally, and needs them all. Like `worst`, which is the τ of the worst axis, it has its sign as computed.
+    Along an axis, the other hyperparameters stay fixed and the seeds are averaged. A mean is over the zoos that have the
+    axis, and needs a value on all their models. Data sets are its sample, as on a leaderboard.
     """
-    cards = aligned(cards)
-    directions = pd.Series({name: info.direction for name, info in measures_of(cards).items()}, dtype=int)
-    cells = pd.DataFrame(index=directions.index.rename("measure"))
+    cards, rows = aligned(cards), []
+    infos = measures_of(cards)
     for axis, zoos in zoos_by_axis(cards).items():
-        taus = pd.concat([card.by_axis[axis] for card in zoos], axis=1).reindex(cells.index)
-        cells[axis] = taus.to_numpy() @ zoo_weights(data_sets_of(zoos))
-    cells = cells.dropna(how="all")
-    directions = directions[cells.index]
-    turned = cells.mul(directions, axis=0).dropna()
-    table = cells.add_prefix("axis.").assign(
-        mean=turned.mean(axis=1) * directions + 0.0,
-        worst=turned.min(axis=1) * directions + 0.0,
-        worst_axis=turned.idxmin(axis=1) if len(turned) else None,
-        direction=directions,
+        taus, data_sets = pd.concat([card.by_axis[axis] for card in zoos], axis=1).dropna(), data_sets_of(zoos)
+        for name, own in zip(taus.index, taus.to_numpy(), strict=True):
+            mean, info = Mean.over_data_sets(own, data_sets), infos[name]
+            # τ over a few settings takes few values, so data sets may all agree by luck.
+            low, high = np.clip(mean.interval(), -1, 1) if mean.stderr else (np.nan, np.nan)
+            rows.append([name, axis, mean.value + 0.0, low, high, len(zoos), info.direction, info.needs_text])
+    return pd.DataFrame(rows, columns=pd.Index(_COLUMNS))
+
+
+def turned_grid(cells: pd.DataFrame) -> pd.DataFrame:
+    """From the rows of `by_axis`: a row a measure and a column an axis, turned so that higher is better."""
+    grid = cells.assign(tau=cells["mean"] * cells["direction"]).pivot(index="measure", columns="axis", values="tau")
+    return grid.reindex(index=cells["measure"].unique(), columns=cells["axis"].unique()).astype(float)
+
+
+def across_axes(cells: pd.DataFrame) -> pd.DataFrame:
+    """For the measures that have every axis, best first: the turned `mean` of the axes, the `worst`, and its `axis`."""
+    grid = turned_grid(cells).dropna()
+    worst_axes = [row.idxmin() for _, row in grid.iterrows()]
+    table = pd.DataFrame(
+        {"mean": grid.mean(axis=1).round(12), "worst": grid.min(axis=1), "axis": worst_axes}, grid.index
     )
-    merit = (table["mean"] * table["direction"]).round(12)
-    return table.loc[merit.sort_values(ascending=False, kind="stable").index]
+    return table.sort_values("mean", ascending=False, kind="stable")

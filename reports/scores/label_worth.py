@@ -14,7 +14,7 @@ _REFERENCE_SIZES = (100, 1000)
 
 
 def with_references(card: Scorecard) -> Scorecard:
-    """The card with the gap, or the error, on the first 100 and the first 1,000 validation rows in place of its measures."""
+    """The card whose measures are the gap, or the error, on the first 100 and the first 1,000 validation rows."""
     is_gap = not str(card.target.name).startswith("test_error")
     values, infos, quantity = {}, {}, "gap" if is_gap else "error"
     for size in _REFERENCE_SIZES:

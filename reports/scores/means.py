@@ -29,8 +29,12 @@ class Mean(NamedTuple):
     def of(cls, parts: Sequence[Resampled], data_sets: Sequence[str]) -> "Mean":
         if len(parts) == 1:
             return cls(parts[0].value, parts[0].stderr, max(1, parts[0].configurations - 2))
+        return cls.over_data_sets(np.array([part.value for part in parts]), data_sets)
+
+    @classmethod
+    def over_data_sets(cls, scores: np.ndarray, data_sets: Sequence[str]) -> "Mean":
         place = np.unique(data_sets, return_inverse=True)[1]
-        means = np.bincount(place, [part.value for part in parts]) / np.bincount(place)
+        means = np.bincount(place, scores) / np.bincount(place)
         stderr = means.std(ddof=1) / np.sqrt(len(means)) if len(means) >= FEWEST_DATA_SETS else np.nan
         return cls(float(means.mean()), float(np.round(stderr, 12)), len(means) - 1)
 

@@ -1,12 +1,13 @@
 """The answer in brief: the seven families, the leaders, the user's own measures and the best baseline."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .axes import by_axis
+from .axes import across_axes, by_axis
 from .label_worth import with_references
 from .leaderboard import beats_chance, by_kind, leaderboard, measures_of, repeated_on
 from .measure_info import MeasureInfo
@@ -24,6 +25,9 @@ FAMILIES = {
 }
 """Each family's plainest published measure. They are fixed in advance, so that no result chooses them."""
 
+_PUBLISHED_PER_EXAMPLE = ("frobenius_norm", "pacbayes_flatness", "log_spectral_product")
+"""Dziugaite et al. 2020 divide these by the number of training examples."""
+
 SUMMARY_SCORES = ("kendall", "pearson", "r2")
 LEADER, OWN, BASELINE = "leader", "yours", "best baseline"
 FROM_TRAINING_SET, WITH_LABELS = "training set only", "with labels"
@@ -40,7 +44,7 @@ class Summary:
     Attributes:
         zoos: by kind of model.
         boards: by kind of model and by score. The errors on labelled rows are in them, without a rank.
-        axes: the scores by axis, for each kind of model.
+        axes: by kind of model, each measure's mean and worst τ over the axes, turned.
     """
 
     lines: list[Line]
@@ -59,12 +63,19 @@ class Summary:
         return bool(beats_chance(self.zoos[kind], (ranked["mean"] * ranked["direction"]).astype(float)).any())
 
 
+def family_lines(measures: Container[str]) -> list[Line]:
+    """Each family's measure in its published form, as far as the `measures` hold it."""
+    forms = {name: f"{name}/m" for name in _PUBLISHED_PER_EXAMPLE if f"{name}/m" in measures}
+    lines = [Line(family, forms.get(name, name)) for family, name in FAMILIES.items()]
+    return [line for line in lines if line.measure in measures]
+
+
 def summarise(cards: list[Scorecard]) -> Summary:
     zoos = by_kind(aligned(cards))
     infos = measures_of([card for alike in zoos.values() for card in alike])
     boards = {kind: {score: leaderboard(alike, score) for score in SUMMARY_SCORES} for kind, alike in zoos.items()}
-    families = [Line(family, name) for family, name in FAMILIES.items() if name in infos]
-    summary = Summary(families, infos, zoos, boards, {kind: by_axis(alike) for kind, alike in zoos.items()})
+    axes = {kind: across_axes(by_axis(alike)) for kind, alike in zoos.items()}
+    summary = Summary(family_lines(infos), infos, zoos, boards, axes)
     rankings = [summary.ranked(kind) for kind in zoos]
     contenders = [ranked[ranked["family"] != "baselines"] for ranked in rankings]
     repeats = repeated_on([card for alike in zoos.values() for card in alike])
@@ -88,7 +99,7 @@ def _add_references(summary: Summary) -> None:
         cards = [with_references(card) for card in alike]
         if not all(card.measures for card in cards):
             continue
-        summary.axes[kind] = pd.concat([summary.axes[kind], by_axis(cards)])
+        summary.axes[kind] = pd.concat([summary.axes[kind], across_axes(by_axis(cards))])
         for score, board in summary.boards[kind].items():
             unranked = leaderboard(cards, score).assign(rank=pd.NA, like_leader=False, worth_in_labels=np.nan)
             summary.boards[kind][score] = pd.concat([board, unranked.astype({"rank": "Int64"})])

@@ -51,8 +51,12 @@ def scorecards(
     protocol: Protocol | None = None,
     *,
     all_join: bool = False,
+    with_per_example: bool = False,
 ) -> list[Scorecard]:
-    """Sets of checkpoints stay off a leaderboard of zoos, unless `all_join`."""
+    """Sets of checkpoints stay off a leaderboard of zoos, unless `all_join`.
+
+    `with_per_example`, each of the `measures` also stands for its form `NAME/m`.
+    """
     if not results:
         return []
     protocol = protocol or Protocol()
@@ -72,6 +76,7 @@ def scorecards(
     if measures is not None:
         known = {name: info for card in cards for name, info in card.measures.items()}
         wanted = [pattern if matching([pattern], known) else named(pattern, known, "measure") for pattern in measures]
+        wanted += [f"{pattern}/m" for pattern in wanted if with_per_example]
         cards = [_with_measures(card, matching(wanted, card.measures)) for card in cards]
     return [on_common_models(card) if protocol.common else card for card in cards]
 

@@ -70,7 +70,7 @@ def _spellings_of_no_label(column: "pd.Series", mark: str | None) -> list[str]:
 
 
 def _classes_in(column: "pd.Series", mark: str | None) -> tuple[np.ndarray, list[str]]:
-    """Numbers if all the cells are plain ones; otherwise words, each as it is most often spelt. And the spellings merged."""
+    """Numbers if all the cells are plain ones, or else words as they are most often spelt; and what was merged."""
     from ..support.cells import as_typed_plainly, level_text, levels
 
     counts, distinct = Counter(column), column.drop_duplicates()

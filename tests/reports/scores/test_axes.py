@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import kendalltau
+from scipy.stats import kendalltau, ttest_1samp
 
 from gapbench.reports import InputError, by_axis, comparison, score, score_zoos, summary_table
+from gapbench.reports.scores.axes import across_axes
 from gapbench.zoo.spec import parse_zoo
 
 RESULTS = Path(__file__).parents[3] / "docs/results"
@@ -50,18 +51,26 @@ def test_a_cell_is_a_mean_of_taus_over_the_settings_of_one_axis(seed):
             "lr": (along(a, "lr", name) + along(b, "lr", name)) / 2,
             "depth": along(a, "depth", name),
         }
-        row = board.loc[name]
-        assert {axis: row[f"axis.{axis}"] for axis in BASE} == pytest.approx(expected)
-        assert row["mean"] == pytest.approx(np.mean([*expected.values()]))
-        worst = direction * min(direction * tau for tau in expected.values())
-        assert (row.worst, expected[row.worst_axis]) == pytest.approx((worst, worst))
+        cells, row = board[board.measure == name].set_index("axis"), across_axes(board).loc[name]
+        assert cells["mean"].to_dict() == pytest.approx(expected) and cells.zoos.tolist() == [3, 2, 1]
+        assert row["mean"] == pytest.approx(direction * np.mean([*expected.values()]))
+        worst = min(direction * tau for tau in expected.values())
+        assert (row.worst, direction * expected[row.axis]) == pytest.approx((worst, worst))
+
+
+def test_a_cell_has_a_t_interval_over_data_sets():
+    generator = np.random.default_rng(0)
+    tables = [task(generator, ["lr"]) for _ in range(8)]
+    cell = by_axis([score(table, hparams=BASE, name=str(i)) for i, table in enumerate(tables)]).iloc[0]
+    expected = ttest_1samp([along(table, "lr", cell.measure) for table in tables], 0).confidence_interval()
+    assert (cell.mean_low, cell.mean_high) == pytest.approx(tuple(expected))
 
 
 def test_a_measure_that_lacks_an_axis_has_no_mean():
     generator = np.random.default_rng(0)
     whole, partial = task(generator, ["width"]), task(generator, ["lr"]).assign(down=np.nan)
     board = by_axis([score(whole, hparams=BASE, name="a"), score(partial, hparams=BASE, name="b")])
-    assert board.loc["down", ["axis.width", "axis.lr", "mean"]].notna().tolist() == [True, False, False]
+    assert board.axis[board.measure == "down"].tolist() == ["width"] and list(across_axes(board).index) == ["up"]
 
 
 def test_a_table_without_axes_says_what_is_needed():
@@ -81,9 +90,11 @@ def test_a_task_goes_from_its_file_to_a_table_a_figure_and_the_page(bench, tmp_p
     models = pd.read_csv(tmp_path / "runs/task/results.csv")
     settings = models.groupby(["hp.train_size", "hp.max_depth"]).size()
     assert settings.to_dict() == dict.fromkeys([(50, 4), (200, 2), (200, 4), (200, 16), (800, 4)], 2)
-    board = pd.read_csv(io.StringIO(bench("table", "--by-axis", "--format", "csv", *out).stdout), index_col="measure")
+    board = pd.read_csv(io.StringIO(bench("table", "--by-axis", "--format", "csv", *out).stdout))
+    assert " ".join(board) == "board measure axis mean mean_low mean_high zoos direction needs"
+    cell = board.set_index(["measure", "axis"])["mean"]["leaf_count", "max_depth"]
     deep = models[models["hp.train_size"] == 200].groupby("hp.max_depth")[["leaf_count", "gap"]].mean()
-    assert board.at["leaf_count", "axis.max_depth"] == pytest.approx(kendalltau(deep.leaf_count, deep.gap).statistic)
+    assert cell == pytest.approx(kendalltau(deep.leaf_count, deep.gap).statistic)
     assert Path(bench("figure", "by-axis", *out).stdout.strip()).read_bytes().startswith(b"%PDF")
     assert "Which measure follows which hyperparameter" in (tmp_path / "runs/report.html").read_text()
 

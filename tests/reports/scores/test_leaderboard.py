@@ -162,7 +162,8 @@ def test_people_read_turned_scores_and_programs_signed_ones():
 def test_the_summary_fits_a_screen_and_ends_with_the_finding(bench):
     lines = bench("table", "--out", RESULTS, "--summary", "--zoo", "mlp,resnet,trees,forests").stdout.splitlines()
     assert len(lines) <= 36 and max(map(len, lines)) <= 100
-    assert all(any(f" {measure} " in line for line in lines) for measure in FAMILIES.values())
+    assert all(any(f" {measure}" in line for line in lines) for measure in FAMILIES.values())
+    assert any(" frobenius_norm/m " in line for line in lines) and not any(" margin/m " in line for line in lines)
     assert "on trees, the baseline train_error" in " ".join(lines[-4:])
     assert any(" log_frobenius_sum_over_margin/m " in line for line in lines)
     assert [line.split()[0] for line in lines if "worst axis" in line] == ["networks", "trees"]
