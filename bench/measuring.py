@@ -1,18 +1,28 @@
 """`bench measure`: open a user's checkpoints, and hand them to the engine."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
+import pandas as pd
 
+from ..reports.picking.files import predictions_file
 from ..zoo.data.data_spec import DataSpec
+from ..zoo.support.delimited import to_csv
+from ..zoo.support.files import write_if_changed
 from .engine.columns import columns_for
+from .engine.peers import Peers
 from .engine.runner import open_runner
+from .engine.tasks import read_outputs
+from .messages import say
 from .model_sets.checkpoints import Checkpoints
 from .outcome import Outcome
 from .settings import Settings
+from .store.folders import UNLABELLED
 from .store.store import Store
 
 
@@ -50,7 +60,22 @@ def measure_checkpoints(
     store = Store(settings.out)
     model_set = Checkpoints(checkpoints, model, data, store, settings, allow_underfit=allow_underfit, **details)
     with open_runner(store, with_threads_for(model_set, settings)) as runner:
-        return runner.run([model_set], columns, plugins)
+        outcome = runner.run([model_set], columns, plugins)
+        _write_predictions(model_set, store, store.out / outcome.results[0].name)
+    return outcome
+
+
+def _write_predictions(model_set: Checkpoints, store: Store, folder: Path) -> None:
+    """Each checkpoint's classes on the unlabelled rows, for `bench pick`."""
+    stored, columns = Peers(model_set.models, store).outputs, {"input": model_set.data.unlabelled_inputs}
+    for model in model_set.models:
+        if model.id in stored and store.has_outputs(stored[model.id]):
+            outputs = read_outputs(store.path("outputs", stored[model.id]))
+            columns[model.label] = np.array(model_set.data.names_of(outputs.labels))[outputs.predictions].tolist()
+    if columns["input"] and len(columns) > 2:
+        path = predictions_file(folder, model_set.models[0].rows[UNLABELLED])
+        write_if_changed(path, to_csv(pd.DataFrame(columns)).encode())
+        say(f"To choose with a few labels: bench pick {shlex.quote(str(folder))}")
 
 
 def with_threads_for(model_set: Checkpoints, settings: Settings) -> Settings:

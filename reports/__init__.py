@@ -5,6 +5,7 @@ from .display.formats import render
 from .display.model_tables import models_table
 from .display.summary_table import summary_table
 from .display.tables import comparison
+from .picking.picker import Picker
 from .result_files import Results, read_results
 from .scores.axes import by_axis
 from .scores.leaderboard import leaderboard
@@ -15,6 +16,7 @@ from .scores.zoo_scoring import score_zoos
 
 __all__ = [
     "InputError",
+    "Picker",
     "Protocol",
     "Results",
     "Scorecard",

@@ -15,7 +15,6 @@ from gapbench.bench.cli.commands import app
 from gapbench.measures import evaluate, registered
 from gapbench.reports import known_measures, read_results
 from gapbench.reports.result_files import read_manifest
-from gapbench.reports.scores import picking
 from gapbench.zoo.spec import parse_zoo
 from gapbench.zoo.support.suites import SUITES
 from gapbench.zoo.support.user_code import UserFile
@@ -51,10 +50,6 @@ def test_the_measures_in_the_docs_work(page, tmp_path):
     module, x, y, _ = trained("mlp")
     table = evaluate(module, x, y, ["plugins"], unlabelled=x + 1, peers=[copy.deepcopy(module)])
     assert len(table) >= len(blocks) > 0 and (table.status == "ok").all()
-
-
-def test_the_track_records_are_those_of_the_published_results():
-    assert GENERATE["track_records_text"]() == picking.RECORDS_FILE.read_text("utf-8"), "run `make docs`"
 
 
 def test_the_published_measures_are_those_of_the_catalogue():

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from ...zoo.support.errors import InputError
-from . import catalogue_commands, result_commands, work_commands
+from . import catalogue_commands, pick_command, result_commands, work_commands
 
 app = typer.Typer(
     help="Compare generalization measures on a zoo of networks, trees and forests. Start with `bench run --all`.",
@@ -23,6 +23,7 @@ app.command("report")(result_commands.report_command)
 app.command("figure")(result_commands.figure_command)
 app.command("score")(result_commands.score_command)
 app.command("measure")(work_commands.measure_command)
+app.command("pick")(pick_command.pick_command)
 app.command("study")(work_commands.study_command)
 app.command("drop")(result_commands.drop_command)
 app.command("list")(catalogue_commands.list_command)

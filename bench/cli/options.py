@@ -83,7 +83,6 @@ class MeasureOptions:
                 *FAMILIES.values(),
                 "train_error",
                 "committee_disagreement",
-                "geometric_collapse_bound",
                 *(measures or ()),
             ]
             budget = QUICK_BUDGET

@@ -13,7 +13,17 @@ from ...zoo.data.data_spec import DataSpec
 from ...zoo.data.encoding import Encoded, Encoding
 from ...zoo.data.images import ImageFiles
 from ...zoo.data.overlap import refuse_seen_rows, refuse_training_data_as_test, row_hashes
-from ...zoo.data.rows import SAMPLE_BYTES, DatasetRows, Relabelled, Rows, Sentences, batches_of, is_stream, sample_of
+from ...zoo.data.rows import (
+    SAMPLE_BYTES,
+    DatasetRows,
+    Relabelled,
+    Rows,
+    Sample,
+    Sentences,
+    batches_of,
+    is_stream,
+    sample_of,
+)
 from ...zoo.data.sources import Data, open_data
 from ...zoo.data.tabular import TableRows
 from ...zoo.networks.packing import Packing
@@ -33,6 +43,7 @@ class CheckpointData:
     Attributes:
         parts: the rows that errors are counted on. A gap needs every training row; without one, the sample will do.
         class_names: the label that each output stands for, if the user or the models say so.
+        unlabelled_inputs: how a person finds each unlabelled row; empty if there is no way.
     """
 
     def __init__(self, spec: DataSpec, settings: Settings, orders: list[list[str]]) -> None:
@@ -60,8 +71,10 @@ class CheckpointData:
             self.parts = {"train": self._train}
         if data.test is not None:
             self.parts["test"] = _read_once(data.test)
+        self.unlabelled_inputs: list[Any] = []
         if data.unlabelled is not None:
-            inputs = sample_of(_read_once(data.unlabelled)).x
+            sample = sample_of(_read_once(data.unlabelled))
+            inputs, self.unlabelled_inputs = sample.x, _described(data.unlabelled, sample)
             kind = Sentences if isinstance(data.unlabelled, Sentences) else Rows
             self.parts[UNLABELLED] = kind(inputs, np.zeros(len(inputs), int))
         self.overlap = 0
@@ -88,9 +101,13 @@ class CheckpointData:
         names = self.sample.names
         return len(self.class_names or ()) or (int(names[-1]) + 1 if names[0] == 0 else len(names))
 
-    def class_order(self, network: Network) -> str:
+    def names_of(self, labels: list[Any]) -> list[str]:
+        """What the user calls the classes that a network's outputs stand for."""
         names = self.class_names or self._folders
-        labels = names if names and len(names) == len(network.labels) else [str(one) for one in network.labels.tolist()]
+        return names if names and len(names) == len(labels) else list(map(str, labels))
+
+    def class_order(self, network: Network) -> str:
+        labels = self.names_of(network.labels.tolist())
         return f"The outputs are taken to be these classes, in this order: {listing(labels, 30)}"
 
     @cached_property
@@ -191,3 +208,12 @@ def _identity_of(data: Any) -> str:
         return data.identity
     with seeded_globals("content"):
         return digest([Rows(x, y).identity for x, y in batches_of(data)])
+
+
+def _described(rows: Any, sample: Sample) -> list[Any]:
+    """An image by its file, and any other row by its position."""
+    if sample.places is None:
+        return list(range(sample.size)) if len(sample.y) == sample.size else []
+    if isinstance(rows, ImageFiles):
+        return [rows.dataset.samples[place][0] for place in sample.places]
+    return sample.places.tolist()

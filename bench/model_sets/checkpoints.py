@@ -67,8 +67,8 @@ class Checkpoints(ModelSet):
         )
         table = read_hyperparameters(Path(hparams), {n: one.path for n, one in found.items()}) if hparams else {}
         self._factory = Factory.parse(model) if model else None
-        self._data = _open_data(data, list(found.values()), model, classes, settings)
-        self.files = (*(self._factory.files if self._factory else ()), *self._data.files)
+        self.data = _open_data(data, list(found.values()), model, classes, settings)
+        self.files = (*(self._factory.files if self._factory else ()), *self.data.files)
         self._templates: dict[str, tuple[Blueprint, nn.Module]] = {}
         self._fit = FitCheck(is_waived=allow_underfit)
         self._trainings: dict[str, Training] = {}
@@ -82,10 +82,10 @@ class Checkpoints(ModelSet):
             raise InputError(next(iter(self._trainings.values())).reason)
         self._fit.conclude()
         self._templates.clear()
-        self.models = [replace(one, rows=self._data.identities, sample=self._data.sample_id) for one in models.values()]
+        self.models = [replace(one, rows=self.data.identities, sample=self.data.sample_id) for one in models.values()]
         self.manifest = {"zoo": check_name(name), "kind": "checkpoints", "version": 1, "description": ""}
-        self.manifest |= {"axes": [*self.models[0].hparams], "test_size": self._data.test_size}
-        self.manifest |= {"overlap": self._data.overlap}
+        self.manifest |= {"axes": [*self.models[0].hparams], "test_size": self.data.test_size}
+        self.manifest |= {"overlap": self.data.overlap}
 
     def _open(self, label: str, checkpoint: Checkpoint, init: Checkpoint | None, row: dict[str, Any]) -> ModelInfo:
         """A file that does not fit is recorded as failed."""
@@ -102,9 +102,9 @@ class Checkpoints(ModelSet):
             self._trainings[model] = Training(reason=str(fault))
         else:
             self._check(module)
-            model = digest(weights := digest_of(state), initial_digest, code, self._data.identity)
+            model = digest(weights := digest_of(state), initial_digest, code, self.data.identity)
             self._trainings[model] = Training(status="ok", weights=weights)
-            self._saved_models.setdefault(model, SavedModel(final, initial, self._data.packing))
+            self._saved_models.setdefault(model, SavedModel(final, initial, self.data.packing))
         seed = settings.pop("seed", None)
         hparams = {axis: level_text(value) for axis, value in settings.items()}
         seed = seed if isinstance(seed, int) else None
@@ -116,7 +116,7 @@ class Checkpoints(ModelSet):
             return None, None, adapter_of(checkpoint) or json.dumps(config_of(checkpoint), sort_keys=True)
         arguments = {taken: value for column, value in settings.items() if (taken := factory.parameter_for(column))}
         if (key := repr(sorted(arguments.items()))) not in self._templates:
-            shape, classes = tuple(self._data.sample.x.shape[1:]), self._data.classes
+            shape, classes = tuple(self.data.sample.x.shape[1:]), self.data.classes
             with seeded_globals("checkpoint"):
                 module, reads = factory.build_and_note_reads(arguments, shape, classes)
             if not isinstance(module, nn.Module):
@@ -134,7 +134,7 @@ class Checkpoints(ModelSet):
 
     def _check(self, module: nn.Module) -> None:
         """The data is checked against the first model, and the models against the data until one fits it."""
-        data, context = self._data, self.context(features=self._features, device="cpu")
+        data, context = self.data, self.context(features=self._features, device="cpu")
         is_first, self.example = self.example is None, module if self.example is None else self.example
         with isolated(0, "check"), suppress(NotApplicable, Undefined):
             network = Network(module, data.sample, context)
@@ -145,7 +145,7 @@ class Checkpoints(ModelSet):
             self._fit.look_at(network)
 
     def context(self, **settings: Any) -> Context:
-        return Context(class_names=self._data.class_names, packing=self._data.packing, **settings)
+        return Context(class_names=self.data.class_names, packing=self.data.packing, **settings)
 
     def register(self, model: ModelInfo) -> bool:
         if is_new := not self._store.history(model.id).trainings:
@@ -156,13 +156,13 @@ class Checkpoints(ModelSet):
         return Loader(self._saved_models[model.id].load, self._saved_models[model.id].files)
 
     def rows(self, model: ModelInfo, part: str) -> Any:
-        return self._data.parts[part]
+        return self.data.parts[part]
 
     def sample(self, model: ModelInfo) -> Sample:
-        return self._data.sample
+        return self.data.sample
 
     def sample_is_whole(self, model: ModelInfo) -> bool:
-        return self._data.sample_is_whole
+        return self.data.sample_is_whole
 
 
 def _open_data(

@@ -33,6 +33,8 @@ class Sample:
     size: int
     names: np.ndarray
     """The distinct labels, of all rows wherever they can be had without reading every input."""
+    places: np.ndarray | None = None
+    """Of these rows among all, unless they were drawn from a stream."""
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -238,10 +240,10 @@ def sample_of(data: Any, labels: Any = None, *, seed: int = 0, budget: float = 1
         _require_rows(len(rows))
         size = sample_size(rows, budget)
         if type(rows) is Rows and size == len(rows):
-            return Sample(as_tensor(rows.x), rows.y, len(rows), np.unique(rows.y))
+            return Sample(as_tensor(rows.x), rows.y, len(rows), np.unique(rows.y), np.arange(size))
         index = np.sort(random.Random(seed_for(seed, "sample")).sample(range(len(rows)), size))
         (x, y), listed = rows.load(index), rows.listed_labels
-        return Sample(x, y, len(rows), np.unique(y if listed is None else listed))
+        return Sample(x, y, len(rows), np.unique(y if listed is None else listed), index)
 
 
 def _rows_wanted(budget: float) -> int:

@@ -91,7 +91,12 @@ def test_the_custom_zoo_example(in_process, tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "expected"),
-    [pytest.param("rank_checkpoints.py", "Ranked by", marks=pytest.mark.slow), ("training_loop.py", "identical: True")],
+    [
+        ("pick_a_model.py", "chance_best"),
+        ("training_loop.py", "identical: True"),
+        ("trainer_callback.py", "Epochs with a margin: [1.0, 2.0]"),
+        ("lightning_callback.py", "Logged: ['margin', 'region_count']"),
+    ],
 )
 def test_example_scripts(tmp_path, script, expected):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUTF8": "1"}

@@ -158,7 +158,7 @@ def test_validation_rows_give_reference_rows_and_a_worth_in_labels():
     assert worth.tolist() == [0, pytest.approx(curve.idxmax(), rel=0.05), np.inf]
 
 
-def test_checkpoints_are_ranked_by_predicted_test_error():
+def test_checkpoints_are_compared_on_unlabelled_rows_only_when_those_are_given():
     (x, others), (y, _) = (part.split([60, 1940]) for part in blobs(2000, spread=0.7))
     np.savez("train.npz", x=x, y=y)
     np.savez("others.npz", x=others)
@@ -175,8 +175,7 @@ def test_checkpoints_are_ranked_by_predicted_test_error():
 
     alone, informed = table(None), table("others.npz")
     assert "--unlabelled" in render([alone]) and alone.data.model.iloc[-1] == "0.pt"
-    assert informed.data["rank"].tolist() == [1, 1, 1, 4] and informed.data.predicted_error.iloc[-1] > 0.3
-    assert "development zoos" in render([informed]) and "--unlabelled" not in render([informed])
+    assert informed.data.disagreement.iloc[-1] > 0.3 and "--unlabelled" not in render([informed])
     assert table(None).data.confidence_drop.isna().all()
     with pytest.raises(InputError, match="training rows"):
         table("train.npz")

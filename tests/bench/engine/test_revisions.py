@@ -10,7 +10,7 @@ import pytest
 
 from gapbench.bench import Settings, run
 from gapbench.measures import Sweep, registry
-from gapbench.reports import Protocol, models_table, read_results, score_zoos, summary_table
+from gapbench.reports import Protocol, read_results, score_zoos, summary_table
 from gapbench.zoo.support import user_code
 from gapbench.zoo.support.fingerprints import fingerprint
 
@@ -115,8 +115,6 @@ def test_a_plugin_that_copies_a_built_in_is_scored_as_it_is():
         scores = card.table(["kendall", "pearson"]).drop(columns="family")
         assert scores.loc["mine"].equals(scores.loc["committee_disagreement"])
         assert card.values.mine.tolist() == pytest.approx((results.table.mine + added).tolist())
-    own, built_in = (models_table(results, [name]).data for name in ("mine", "committee_disagreement"))
-    assert own[["model", "rank", "predicted_error"]].equals(built_in[["model", "rank", "predicted_error"]])
 
 
 def test_a_zoo_in_which_every_model_fails_says_why():

@@ -16,7 +16,6 @@ from gapbench.bench import Settings, measure_checkpoints, run
 from gapbench.measures import evaluate
 from gapbench.reports import read_results, score_zoos
 from gapbench.reports.scores.leaderboard import boards
-from gapbench.reports.scores.picking import ranking
 from gapbench.zoo.checkpoints.files import read_hyperparameters
 from gapbench.zoo.data.data_spec import DataSpec
 from gapbench.zoo.support.errors import InputError
@@ -57,18 +56,6 @@ def test_a_dry_run_counts_the_values_and_names_the_costliest_measure(bench, save
     shown = bench(*command, "--measures", "margin,hessian_top_eigenvalue").stdout
     assert shown.split("total")[1].split()[:3] == ["3", "0", "6"]
     assert "cost most are hessian_top_eigenvalue" in " ".join(shown.split()) and not Path("runs").exists()
-
-
-def test_a_sampled_training_set_does_not_widen_the_predicted_error(saved, in_process):
-    for name, (x, y) in {"train": blobs(3000, spread=1.5), "others": blobs(200, spread=2.5, seed=1)}.items():
-        np.savez(f"{name}.npz", x=x, y=y)
-    data, names = DataSpec(name="train.npz", unlabelled="others.npz"), ["committee_disagreement", "train_error"]
-    errors = []
-    for budget in (1, 0.001):
-        settings = Settings(names, budget=budget, out=f"runs{budget}")
-        (results,) = measure_checkpoints(["saved"], "net.py:make", data, settings, hparams="runs.csv").results
-        errors.append(ranking(results, names).stderr.tolist())
-    assert errors[1] == pytest.approx(errors[0])
 
 
 def test_checkpoints_give_the_values_of_evaluate(bench, saved):
