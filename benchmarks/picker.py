@@ -1,7 +1,7 @@
 """The picker on other people's predictions: `python benchmarks/picker.py FOLDER [records] [quality] [speed]`.
 
-`pools.py` says what FOLDER holds. If the package `coda` (Kay et al. 2025) is installed, `quality` and `speed` also run its
-CODA and its Model Selector (Okanovic et al. 2025).
+`pools.py` says what FOLDER holds. If the package `coda` (Kay et al. 2025) is installed, `quality` and `speed` also
+run its CODA and its Model Selector (Okanovic et al. 2025).
 """
 
 import importlib.util

@@ -1,7 +1,7 @@
 """Other people's predictions, on which the picker is tested.
 
-A folder holds an npz file for each pool, with `predictions` as (rows, models) and `labels`. The CIFAR-10 pools are those of
-Recht et al. 2018, and the others those of Okanovic et al. 2025.
+A folder holds an npz file for each pool, with `predictions` as (rows, models) and `labels`. The CIFAR-10 pools are
+those of Recht et al. 2018, and the others those of Okanovic et al. 2025.
 """
 
 import numpy as np

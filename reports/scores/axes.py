@@ -23,8 +23,8 @@ def zoos_by_axis(cards: list[Scorecard]) -> dict[str, list[Scorecard]]:
 def by_axis(cards: list[Scorecard]) -> pd.DataFrame:
     """A row for each `measure` and `axis`, with its `mean` τ over so many `zoos`, signed as computed.
 
-    Along an axis, the other hyperparameters stay fixed and the seeds are averaged. A mean is over the zoos that have the
-    axis, and needs a value on all their models. Data sets are its sample, as on a leaderboard.
+    Along an axis, the other hyperparameters stay fixed and the seeds are averaged. A mean is over the zoos that have
+    the axis, and needs a value on all their models. Data sets are its sample, as on a leaderboard.
     """
     cards, rows = aligned(cards), []
     infos = measures_of(cards)
