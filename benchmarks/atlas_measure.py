@@ -1,8 +1,8 @@
 """Fit a measure of the training set to the atlas's first half: `python benchmarks/atlas_measure.py`.
 
 It is a weighted sum of log m and the logarithms of other measures. The weights are those of a logistic regression that
-tells, for two settings along one axis, which has the larger gap. Terms are added one at a time, by their mean τ over the
-axes on data sets that were left out of the fit. The second half is never read.
+tells, for two settings along one axis, which has the larger gap. Terms are added one at a time, by their mean τ over
+the axes on data sets that were left out of the fit. The second half is never read.
 """
 
 import json

@@ -13,12 +13,13 @@ from gapbench.bench.listing import zoos
 from gapbench.measures import registered
 from gapbench.reports import known_measures, read_results
 from gapbench.reports.display.labels import label, number
-from gapbench.reports.scores import picking
+from gapbench.reports.picking.without_labels import stored_records
 from gapbench.zoo.support.suites import SUITES
 
 DOCS = Path(__file__).parent
 sys.path.append(str(DOCS))
 
+import atlas_blocks  # noqa: E402
 import result_blocks  # noqa: E402
 from result_blocks import RESULTS, grid  # noqa: E402
 
@@ -41,7 +42,8 @@ def measures() -> str:
 
 
 def built_in_zoos() -> str:
-    rows = [[str(name), str(row["models"]), row["suites"], row["description"]] for name, row in zoos().iterrows()]
+    listed = zoos().drop(index=list(SUITES["atlas"]))
+    rows = [[str(name), str(row["models"]), row["suites"], row["description"]] for name, row in listed.iterrows()]
     return grid(["zoo", "models", "suites", "what varies"], rows, (0, 2, 3))
 
 
@@ -55,33 +57,38 @@ def catalogue_copy() -> str:
     return json.dumps(copy, indent=1, ensure_ascii=False) + "\n"
 
 
-def records_on(suite: str) -> dict[str, picking.TrackRecord]:
-    zoos = [read_results(RESULTS / name) for name in SUITES[suite] if name != result_blocks.TEXT]
-    return picking.track_records([zoo for zoo in zoos if set(zoo.models["kind"]) == {"networks"}])
-
-
-def track_records_text() -> str:
-    """For `bench measure`, which ranks checkpoints by the measure with the best record."""
-    records = records_on("development")
-    lines = [f" {json.dumps(name)}: {json.dumps(record._asdict())}" for name, record in records.items()]
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
 def track_records() -> str:
-    records, confirmed = map(records_on, result_blocks.BOTH)
-    needs = {name: registered()[name].needs for name in records}
-    cases = {
-        "unlabelled inputs, and several checkpoints": list(records),
-        "the training set alone": [name for name in records if not needs[name]],
+    header = ["models", "pools", "τ with test error", "worst pool", "first, less the best", "blind pick", "ranked"]
+    rows = [
+        [str(one.models), str(one.pools), number(one.tau, 2), number(one.worst_tau, 2)]
+        + [number(one.regret), number(one.blind_regret), "yes" if one.is_good else "no"]
+        for one in stored_records()
+    ]
+    return grid(header, rows, ())
+
+
+def _picker_results() -> pd.DataFrame:
+    return pd.read_csv(RESULTS / "benchmarks/picker.csv", index_col=["half", "pool", "method", "labels"])
+
+
+def picker_order() -> str:
+    columns = {
+        "τ": ("tau", "gapbench", 50),
+        "τ, 50 random": ("tau", "random labels", 50),
+        "τ, 400 random": ("tau", "random labels", 400),
+        "miss": ("miss", "gapbench", 50),
+        "miss, 50 random": ("miss", "random labels", 50),
+        "covered": ("covered", "gapbench", 50),
     }
-    rows = []
-    for given, (best, *_) in cases.items():
-        for suite, record in zip(result_blocks.BOTH, (records[best], confirmed.get(best)), strict=True):
-            if record:
-                rows.append([given, best, suite, number(record.tau, 2), number(record.regret)])
-    return grid(
-        ["given", "measure", "zoos", "τ with test error", "first model's test error, less the best"], rows, (0, 1, 2)
-    )
+    table = _picker_results().unstack(["method", "labels"])[list(columns.values())]
+    rows = [[*names, *map(number, row, (2, 2, 2, 3, 3, 2))] for names, row in table.iterrows()]
+    return grid(["half", "pool", *columns], rows, (0, 1))
+
+
+def picker_regret() -> str:
+    table = _picker_results()["regret"].groupby(["half", "method", "labels"]).mean().unstack().drop(columns=400)
+    rows = [[*names, *map(number, row)] for names, row in table.iterrows()]
+    return grid(["half", "method", *(f"{count} labels" for count in table)], rows, (0, 1))
 
 
 def findings(study: str) -> str:
@@ -96,7 +103,7 @@ def benchmark(name: str, text_columns: str = "1") -> str:
 
 BLOCKS: dict[str, Callable[..., str]] = {
     block.__name__: block
-    for block in (measures, built_in_zoos, track_records, findings, benchmark, *result_blocks.BLOCKS)
+    for block in (measures, built_in_zoos, track_records, picker_order, picker_regret, findings, benchmark, *result_blocks.BLOCKS, *atlas_blocks.BLOCKS)
 }
 
 
@@ -112,7 +119,7 @@ def pages() -> list[Path]:
 
 if __name__ == "__main__":
     known_measures.FILE.write_text(catalogue_copy(), "utf-8")
-    picking.RECORDS_FILE.write_text(track_records_text(), "utf-8")
     result_blocks.draw_answer(RESULTS / "answer.png")
+    atlas_blocks.draw_atlas(RESULTS / "atlas.png")
     for page in pages():
         page.write_text(regenerated(page), "utf-8")

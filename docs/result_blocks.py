@@ -11,6 +11,7 @@ from gapbench.reports import Protocol, render, score_zoos, summary_table
 from gapbench.reports.display.labels import interval_text, label, labels_text, number, paper_name
 from gapbench.reports.display.plotting import BLUE, GREY, panels
 from gapbench.reports.display.table_parts import Cell, Table
+from gapbench.reports.scores.correlations import tau
 from gapbench.reports.scores.leaderboard import by_kind, leaderboard
 from gapbench.reports.scores.summary import FAMILIES, WITH_LABELS, Line, Summary, family_lines, summarise
 from gapbench.zoo.support.suites import SUITES
@@ -163,4 +164,20 @@ def by_zoo(suite: str) -> str:
     return grid(["zoo", "health", "best measure and its τ", leader, "region_count"], rows, (0, 1, 2))
 
 
-BLOCKS = (answer, leaders, side_by_side, under_shift, summary, by_zoo)
+def replication() -> str:
+    """How far the two suites of network zoos agree, for the measures that both score."""
+    boards = [_summary_of(BOTH[0]).ranked("networks"), _board(BOTH[1], "networks").dropna(subset="rank")]
+    shared = boards[0].index.intersection(boards[1].index)
+    first, second = (_turned(board, shared) for board in boards)
+    widths = [(one["mean_high"] - one["mean_low"]).abs() for one in (first, second)]
+    apart = (first["mean"] - second["mean"]).abs()
+    rows = [
+        ["measures", str(len(shared))],
+        ["τ between the two orders of the measures", number(tau(first["mean"].to_numpy(), second["mean"].to_numpy()), 2)],
+        ["share whose two means agree within their intervals", f"{(apart <= np.hypot(*widths) / 2).mean():.0%}"],
+        *([f"median width of an interval, {suite}", number(own.median(), 2)] for suite, own in zip(BOTH, widths, strict=True)),
+    ]
+    return grid(["on networks", ""], rows, (0,))
+
+
+BLOCKS = (replication, answer, leaders, side_by_side, under_shift, summary, by_zoo)
