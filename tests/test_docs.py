@@ -87,7 +87,9 @@ def on_a_small_zoo(words, folder):
     if words[0] != "bench":
         return WALKTHROUGHS["run_program"](words, folder)
     with contextlib.chdir(folder):
-        done = CliRunner().invoke(app, shlex.join(words[1:]).replace("--all", "--zoo smoke --budget 0.05").replace("mlp,resnet", "smoke"))
+        done = CliRunner().invoke(
+            app, shlex.join(words[1:]).replace("--all", "--zoo smoke --budget 0.05").replace("mlp,resnet", "smoke")
+        )
     assert done.exit_code == 0, (done.exception, done.stderr)
     return done.stdout
 

@@ -175,9 +175,11 @@ def _one_at_a_time(grid: dict[str, Any]) -> list[dict[str, Any]]:
         raise InputError("vary: should be a table, as in `vary.width = [16, 256]`")
     grids = [base]
     for key, values in vary.items():
-        if key in _Runs.model_fields or key not in base or _is_axis(key, base[key]):
+        if key in _Runs.model_fields:
+            raise InputError(f"vary.{key}: this is no hyperparameter, so give it in the grid itself")
+        if key not in base or len(given := _axes_of(base)[key]) > 1:
             raise InputError(f"vary.{key}: the grid must give {key} one value, which is the base that it moves from")
-        if others := [value for value in _listed(values) if value != base[key]]:
+        if others := [value for value in _listed(values) if repr(value) != repr(given[0])]:
             grids.append(base | {key: others})
     return grids
 

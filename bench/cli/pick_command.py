@@ -32,12 +32,12 @@ def pick_command(
     found = read_predictions(predictions)
     for note in found.notes:
         say(note)
-    picker, sheet = Picker(found.by_model, seed), LabelSheet(labels or found.labels_file, found.descriptions)
-    sheet.tell(picker)
+    picker = Picker(found.by_model, seed)
+    sheet = LabelSheet(labels or found.labels_file, found, picker)
     show([picker_table(picker)], format)
     if ask is None:
         ask = 0 if sheet.waiting else _ROWS_A_ROUND
     if ask and len(rows := picker.ask(ask)):
-        sheet.add(rows, picker)
+        sheet.add(rows)
     if sheet.waiting:
         say(f"To know more, fill in the label of {counted(sheet.waiting, 'row')} in {sheet.path}, and run this again.")

@@ -45,7 +45,7 @@ def speed_of(model: Any, sample: Sample, context: Context, **known: Any) -> Spee
     if isinstance(model, nn.Module):
         known |= {"modules": len([*model.modules()]), "parameters": sum(map(nn.Parameter.numel, model.parameters()))}
     with suppress(NotApplicable, Undefined):
-        inputs, seconds = sample.x[np.arange(min(view.batch_size, _TIMED_ROWS)) % len(sample.x)], []
+        inputs, seconds = sample.x[torch.arange(min(view.batch_size, _TIMED_ROWS)) % len(sample.x)], []
         while len(seconds) < 2 and sum(seconds) < 1:  # the first batch of a quick model is mostly warming up
             start = time.perf_counter()
             view.predict(inputs).cpu()

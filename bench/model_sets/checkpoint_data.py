@@ -1,5 +1,6 @@
 """The data of a set of checkpoints: checked once, identified by its content, and sampled for the measures."""
 
+import os
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -170,7 +171,7 @@ def _encoded(data: Data, spec: DataSpec) -> Data:
     if not isinstance(table := data.train, TableRows):
         return data
     parts = {part: rows for part in ("train", "test", UNLABELLED) if (rows := getattr(data, part))}
-    has_gaps = np.any([np.isnan(rows.x).any(0) for rows in parts.values()], 0)
+    has_gaps = np.logical_or.reduce([np.isnan(rows.x).any(0) for rows in parts.values()])
     if unclear := [
         name for name, words, gaps in zip(table.columns, table.words, has_gaps, strict=True) if words or gaps
     ]:
@@ -215,5 +216,5 @@ def _described(rows: Any, sample: Sample) -> list[Any]:
     if sample.places is None:
         return list(range(sample.size)) if len(sample.y) == sample.size else []
     if isinstance(rows, ImageFiles):
-        return [rows.dataset.samples[place][0] for place in sample.places]
+        return [os.path.relpath(rows.dataset.samples[place][0], rows.dataset.root) for place in sample.places]
     return sample.places.tolist()

@@ -15,7 +15,7 @@ from .labels import TURNED, kind_name, target_name
 from .measure_rows import ALWAYS_SHOWN, name_cell, row_style, score_cell
 from .table_parts import Cell, Table
 
-NO_AXES = "scores by axis need models that differ in one hyperparameter alone"
+NO_AXES = "scores by axis need models that differ in one hyperparameter alone, and a value for every model"
 
 
 def axis_tables(cards: list[Scorecard], top: int | None) -> list[Table]:
@@ -37,7 +37,9 @@ def _cell(turned: float) -> Cell:
 def _axis_table(kind: str, cards: list[Scorecard], top: int | None) -> Table:
     cells, infos, axes = by_axis(cards), measures_of(cards), zoos_by_axis(cards)
     grid, overall, repeats = turned_grid(cells).reindex(columns=list(axes)), across_axes(cells), repeated_on(cards)
-    listed = [name for name in dict.fromkeys([*overall.index, *grid.index]) if name not in repeats]
+    valued = [name for card in cards for name, values in card.values.items() if values.notna().any()]
+    listed = [name for name in dict.fromkeys([*overall.index, *grid.index, *valued]) if name not in repeats]
+    grid = grid.reindex(listed)
     shown, rows = _leading(listed, infos, top), []
     for name in shown:
         scores = [overall["mean"].get(name, np.nan), *grid.loc[name]]
@@ -50,6 +52,8 @@ def _axis_table(kind: str, cards: list[Scorecard], top: int | None) -> Table:
     by_size = groupby(axes, key=lambda axis: len(axes[axis]))
     sizes = " ".join(f"{counted(size, 'zoo')}: {', '.join(names)}." for size, names in by_size)
     below = [TURNED, sizes]
+    if tied := [*dict.fromkeys(axis for card in cards for axis in card.hparams if axis not in axes)]:
+        below.append(f"Left out, since they never move alone: {', '.join(map(str, tied))}.")
     if hidden := len(listed) - len(shown):
         below.append(f"{counted(hidden, 'more measure')} not shown; --top 0 shows all.")
     return Table(

@@ -89,7 +89,7 @@ def axis_figure(cards: list[Scorecard], path: Path, width: Width = "column") -> 
             axes.tick_params(length=0, labelsize=6.5)
             axes.spines[:].set_visible(False)
         style = {"location": "bottom", "shrink": 0.8, "aspect": 30, "pad": 0.01, "ticks": [-1, 0, 1]}
-        grid[0].figure.colorbar(grid[0].images[0], ax=grid, label="Kendall τ along the axis", **style)
+        grid[0].figure.colorbar(grid[0].images[0], ax=grid, label="Kendall τ", **style)
 
 
 def measure_figure(

@@ -26,6 +26,8 @@ def comparison(
     if bool(versus) + bool(joint) + by_axis > 1:
         raise InputError("ask for only one of a paired comparison, a joint regression and the scores by axis")
     if by_axis:
+        if scores[0] != "kendall":
+            raise InputError(f"the scores by axis are Kendall's τ, and not {scores[0]}")
         if not (tables := axis_tables(cards, top)):
             raise InputError(NO_AXES)
         return tables

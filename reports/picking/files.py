@@ -1,5 +1,6 @@
 """The files of `bench pick`: the models' predictions, and the table in which a person fills in labels."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ...zoo.support.cells import numbers
-from ...zoo.support.delimited import read_table, to_csv
+from ...zoo.support.delimited import read_table, to_csv, unescaped, with_rows_added
 from ...zoo.support.errors import InputError, describe
 from ...zoo.support.files import write_atomically
+from ...zoo.support.fingerprints import digest
 from ...zoo.support.names import named, spelled_as
-from ..result_files import intact_results
-from .classes import class_name, is_probability
+from ..result_files import Results, intact_results
+from .classes import as_written, is_probability
 from .picker import Picker
 
-_DESCRIPTIONS = ("input", "id", "index", "row", "file", "filename", "path", "image", "text", "sentence")
-_TRUTHS = ("label", "labels", "y", "target", "truth", "oracle")
+_IDS = ("input", "id", "index", "row")
+_TRUTH = re.compile(r"((true|gold|actual|ground)[ _]?)?(labels?|class|truth|target|y)|y_true|oracle", re.IGNORECASE)
 
 
 class Predictions(NamedTuple):
@@ -40,24 +42,38 @@ def predictions_file(folder: Path, rows: str) -> Path:
 def read_predictions(path: Path) -> Predictions:
     """From a table with a column a model, a folder with an npy file a model, or the results of `bench measure`."""
     if path.is_dir() and (results := intact_results(path)):
-        rows = results.models.get("unlabelled_rows", pd.Series()).dropna()
-        if rows.empty or not (path := predictions_file(path, rows.iloc[0])).is_file():
-            raise InputError(f"{results.name} holds no predictions. Run `bench measure` with --unlabelled")
+        path = _latest_predictions(path, results)
     if path.is_dir():
         found, labels_file = _arrays_in(path), path / "to_label.csv"
         descriptions, notes = pd.DataFrame(), []
     else:
         table, labels_file = read_table(path), path.with_name(f"{path.stem}_to_label.csv")
-        descriptions, notes = table[[name for name in table if _describes(table[name])]], table.attrs["notes"]
-        found = {name: table[name].to_numpy() for name in table if name not in descriptions}
-    truths = [name for name in found if name.casefold() in _TRUTHS]
-    notes = [
-        *notes,
-        *(f"'{name}' is not taken for a model, since its name says that it holds labels." for name in truths),
-    ]
-    if len(found) - len(truths) < 2:
+        descriptions, notes = table[_descriptions_in(table)].map(unescaped), list(table.attrs["notes"])
+        models = table.drop(columns=descriptions.columns)
+        found = {
+            str(name): own.map({cell: unescaped(cell) for cell in own.unique()}).to_numpy()
+            for name, own in models.items()
+        }
+    notes += [f"'{name}' is taken to describe the rows." for name in descriptions if name.casefold() not in _IDS]
+    notes += [f"'{name}' is taken to hold labels, and is left out." for name in found if _TRUTH.fullmatch(name)]
+    found = {name: classes for name, classes in found.items() if not _TRUTH.fullmatch(name)}
+    if len(found) < 2:
         raise InputError(f"{path} must hold the classes that two or more models predict, in a column or file each")
-    return Predictions({name: found[name] for name in found if name not in truths}, descriptions, labels_file, notes)
+    return Predictions(found, descriptions, labels_file, notes)
+
+
+def _latest_predictions(folder: Path, results: Results) -> Path:
+    """Those on the unlabelled rows of the last run that had any."""
+    rows = results.models.get("unlabelled_rows", pd.Series()).dropna()
+    files = (
+        [predictions_file(folder, rows.iloc[0])] if len(rows) else folder.glob(predictions_file(folder, "?" * 8).name)
+    )
+    if not (files := [path for path in files if path.is_file()]):
+        raise InputError(
+            f"{results.name} holds no predictions. Measure two or more checkpoints with --unlabelled, "
+            "and with --quick or the measure committee_disagreement"
+        )
+    return max(files, key=lambda path: path.stat().st_mtime)
 
 
 def _arrays_in(folder: Path) -> dict[str, np.ndarray]:
@@ -70,56 +86,74 @@ def _arrays_in(folder: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _describes(column: pd.Series) -> bool:
-    is_a_name = len(column) > 20 and column.is_unique and not is_probability(column.iloc[0])
-    return str(column.name).casefold() in _DESCRIPTIONS or is_a_name
+def _descriptions_in(table: pd.DataFrame) -> list[str]:
+    """The columns of ids, and those whose cells hardly repeat and are seldom what another column has in that row."""
+    found = []
+    for name, column in table.items():
+        hardly_repeats = column.nunique() > len(column) / 2 and not is_probability(column.iloc[0])
+        if str(name).casefold() in _IDS or (
+            hardly_repeats and table.drop(columns=name).eq(column, axis=0).any(axis=1).mean() < 0.1
+        ):
+            found.append(str(name))
+    return found
 
 
 class LabelSheet:
     """A CSV file with the columns `row`, `label` and `weight`. It holds all that the picker needs to go on."""
 
-    def __init__(self, path: Path, descriptions: pd.DataFrame) -> None:
-        self.path, self._descriptions = path, descriptions.rename(columns=_not_our_own)
-        self._table = read_table(path, "row") if path.exists() else pd.DataFrame({"row": [], "label": []})
-        self._table = self._table.rename(
-            columns={named(name, self._table, "column"): name for name in ("row", "label")}
-        )
-        self._table = self._table.rename(columns={spelled_as("weight", self._table): "weight"})
-        # The file is written again, which would lose what the reader passes over.
-        if notes := self._table.attrs.get("notes"):
-            raise InputError(f"{path}: {notes[0]} Keep to a header and one line for each row")
+    def __init__(self, path: Path, predictions: Predictions, picker: Picker) -> None:
+        """Tell the picker what the file holds."""
+        if path.suffix.lower() != ".csv":
+            raise InputError(f"the labels go in a CSV file, not in {path.name}")
+        self.path, self._predictions, self._picker, self._rows = path, predictions, picker, np.zeros(0, int)
+        if path.exists() and len(path.read_bytes().strip().splitlines()) > 1:
+            table = read_table(path, "row")
+            try:
+                self._tell(table)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
 
     @property
     def waiting(self) -> int:
         """The number of rows that have no label yet."""
-        return int((self._table["label"].map(class_name) == "").groupby(self._table["row"]).all().sum())
+        return sum(not self._picker.has_label(row) for row in np.unique(self._rows))
 
-    def tell(self, picker: Picker) -> None:
-        table, mark = self._table, self._table.attrs.get("decimal_mark")
-        try:
-            rows: Any = numbers(table["row"], mark)
-            picker.tell(rows, table["label"])
-            weights: Any = numbers(table["weight"], mark) if "weight" in table else np.full(len(rows), np.nan)
-            if (weights <= 0).any() or np.isinf(weights).any():
-                raise InputError("a weight must be a positive number, as it was written, or else empty")
-            self._check_descriptions(rows.astype(int))
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from error
-        picker.weights |= {int(row): weight for row, weight in zip(rows, weights, strict=True) if weight > 0}
-        self._table = table.assign(row=rows.astype(int), weight=weights)
+    def _tell(self, table: pd.DataFrame) -> None:
+        mark = table.attrs["decimal_mark"]
+        rows: Any = numbers(table[named("row", table, "column")], mark)
+        if np.isnan(rows).any():
+            raise InputError(f"line {table.index[np.isnan(rows).argmax()]} does not say which row it is about")
+        self._picker.tell(rows, table[named("label", table, "column")].map(unescaped))
+        self._rows = rows.astype(int)
+        for name, known in self._described(self._rows).items():
+            for row, theirs, ours in zip(self._rows, table.get(name, ()), known, strict=False):
+                if theirs and as_written(unescaped(theirs)).casefold() != as_written(ours).casefold():
+                    raise InputError(
+                        f"the {name} of row {row} is '{theirs}' here, but '{ours}' by the predictions. "
+                        f"If their rows are still the same and in the same order, empty the column '{name}'"
+                    )
+        weights: Any = numbers(table[name], mark) if (name := spelled_as("weight", table)) else rows * np.nan
+        if (weights <= 0).any() or np.isinf(weights).any():
+            raise InputError("a weight must be a positive number, as it was written, or else empty")
+        self._picker.weights |= {int(row): weight for row, weight in zip(rows, weights, strict=True) if weight > 0}
 
-    def _check_descriptions(self, rows: np.ndarray) -> None:
-        for name in self._descriptions.columns.intersection(self._table.columns):
-            for row, shown, known in zip(rows, self._table[name], self._descriptions[name].iloc[rows], strict=True):
-                if shown and class_name(shown).lstrip("'0") != class_name(known).lstrip("'0"):
-                    raise InputError(f"row {row} is '{shown}' here, but '{known}' in the predictions")
+    def _described(self, rows: np.ndarray) -> dict[str, list[str]]:
+        """Rows that nothing describes get a checksum of their predictions, which shows if they are sorted later."""
+        by_model, descriptions = self._predictions.by_model, self._predictions.descriptions
+        if descriptions.columns.empty:
+            sums = [digest([np.asarray(by_model[name][row]).tolist() for name in sorted(by_model)]) for row in rows]
+            return {"checksum": [f"x{text[:6]}" for text in sums]}
+        return {_not_our_own(str(name)): column.iloc[rows].tolist() for name, column in descriptions.items()}
 
-    def add(self, rows: np.ndarray, picker: Picker) -> None:
-        new = pd.DataFrame({"row": rows, **{name: own.to_numpy()[rows] for name, own in self._descriptions.items()}})
-        new = new.assign(label="", weight=[float(f"{picker.weights[row]:.4g}") for row in rows])
-        self._table = pd.concat([self._table, new], ignore_index=True) if len(self._table) else new
-        write_atomically(self.path, to_csv(self._table).encode("utf-8-sig"))
+    def add(self, rows: np.ndarray) -> None:
+        # With four digits, 1.234 could be read as a number with a thousands point.
+        weights = [float(f"{self._picker.weights[row]:.3g}") for row in rows]
+        new = pd.DataFrame({"row": rows, **self._described(rows), "label": "", "weight": weights})
+        write_atomically(
+            self.path, with_rows_added(self.path, new, "row") if len(self._rows) else to_csv(new).encode("utf-8-sig")
+        )
+        self._rows = np.r_[self._rows, rows]
 
 
 def _not_our_own(name: str) -> str:
-    return f"{name} in the predictions" if name.casefold() in ("row", "label", "weight") else name
+    return f"{name} in the predictions" if name.casefold() in ("row", "label", "weight", "checksum") else name

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...zoo.support.errors import InputError
 from ...zoo.support.names import listing
-from .classes import Classes, class_name
+from .classes import Classes
 from .levels import corrected_errors
 from .votes import Votes
 
@@ -47,6 +47,9 @@ class Picker:
     def labelled(self) -> int:
         return len(self._labels)
 
+    def has_label(self, row: int) -> bool:
+        return row in self._labels
+
     @property
     def unpredicted(self) -> list[str]:
         """The labels that no model predicts for any row."""
@@ -72,7 +75,7 @@ class Picker:
 
     def tell(self, rows: Iterable[int], labels: Iterable[Any]) -> None:
         """An empty label is passed over. Rows that were not asked for count as a random sample."""
-        rows, names = list(rows), [class_name(label) for label in np.asarray(labels, object).ravel()]
+        rows, names = list(rows), [self._classes.name_of(label) for label in np.asarray(labels, object).ravel()]
         if len(rows) != len(names):
             raise InputError(f"there are {len(rows):,} rows, but {len(names):,} labels")
         known = dict(self._labels)
@@ -84,7 +87,7 @@ class Picker:
         if known and not {*known.values()} & {*self._classes.names}:
             raise InputError(
                 f"no model predicts any of the labels {listing(sorted({*known.values()}), 5)}. "
-                f"The models' classes are {listing(self._classes.names, 12)}"
+                f"The models' classes are {listing(list(self._classes.names), 12)}"
             )
         self._labels = known
 
@@ -107,15 +110,16 @@ class Picker:
             drawn.append(self._errors(self._votes.draw_labels(p, generator)))
         answers, weights = self._answers(), np.array([self.weights.get(row, 1.0) for row in sorted(self._labels)])
         mistakes = 1 - self._votes.voters[answers].toarray()
-        levels = corrected_errors(np.mean(expected, 0), mistakes, self._left_out(generator), weights, self.rows)
+        believed = np.array(expected).mean(0)
+        levels = corrected_errors(believed, mistakes, self._left_out(generator), weights, self.rows)
         errors = (np.hstack(drawn) + levels.lead[:, None]).round(12)
         is_best = errors == errors.min(0)
         table[columns] = np.c_[levels.error, levels.low, levels.high, (is_best / is_best.sum(0)).mean(1)]
-        return table.iloc[np.argsort((np.mean(expected, 0) + levels.lead).round(12), kind="stable")]
+        return table.iloc[np.argsort((believed + levels.lead).round(12), kind="stable")]
 
     def _answers(self) -> np.ndarray:
         rows = np.array(sorted(self._labels), int)
-        return self._votes.candidates_of(rows, self._classes.numbers_of(self._labels[row] for row in rows))
+        return self._votes.candidates_of(rows, self._classes.names.get_indexer([self._labels[row] for row in rows]))
 
     def _beliefs(self, generator: np.random.Generator, draws: int) -> np.ndarray:
         """Each candidate's chance of being true, as (candidates, draws). It is 0 or 1 in the labelled rows."""

@@ -8,7 +8,7 @@ from ...zoo.support.names import named
 from .correlations import Resampled
 from .definitions import SCORES
 from .label_worth import worth_in_labels
-from .means import FEWEST_DATA_SETS, Mean, tau_by_chance
+from .means import FEWEST_DATA_SETS, LEVEL, Mean, tau_by_chance
 from .measure_info import MeasureInfo
 from .sampling_noise import budget_needed
 from .scorecard import Scorecard, ranks_of
@@ -125,7 +125,9 @@ def _paired(merits: dict[str, list[Resampled]], data_sets: list[str], measure: s
 
 
 def _like_leader(merits: dict[str, list[Resampled]], data_sets: list[str], leader: str) -> list[str]:
-    return [leader, *_paired(merits, data_sets, leader).query("verdict == 'unclear'").index]
+    """To be clearly the best, the leader must win every test, so their number needs no correction."""
+    p_values = _paired(merits, data_sets, leader)["p"]
+    return [leader, *p_values.index[~(p_values < LEVEL)]]
 
 
 def versus_across_zoos(cards: list[Scorecard], measure: str, score: str = "kendall") -> pd.DataFrame:

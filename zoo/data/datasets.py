@@ -102,7 +102,7 @@ def _content(path: Path) -> bytes:
 def _idx(paths: list[Path]) -> Pair:
     def read(content: bytes) -> np.ndarray:
         shape = np.frombuffer(content, ">i4", count=content[3], offset=4)
-        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist())
 
     x, y, x_test, y_test = (read(_content(path)) for path in paths)
     return (x[:, None], y), (x_test[:, None], y_test)

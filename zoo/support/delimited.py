@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -123,7 +124,7 @@ def _frame(text: str, separator: str, start: int, may_lack_labels: bool) -> pd.D
             rows[line] = (cells + [""] * len(header))[: len(header)]
     if '"' in text:
         _refuse_stray_quotes(rows, separator)
-    names = [_unescaped(" ".join(cell.split())) for cell in header]
+    names = [unescaped(" ".join(cell.split())) for cell in header]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"two columns are named '{repeated[0]}'")
     check_rows(len(rows))
@@ -200,7 +201,7 @@ def _escaped(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
-def _unescaped(cell: str) -> str:
+def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
@@ -215,6 +216,22 @@ def to_csv(frame: pd.DataFrame) -> str:
     return safe.to_csv(index=False, lineterminator="\n")
 
 
+def with_rows_added(path: Path, rows: pd.DataFrame, expected: str) -> bytes:
+    """A user's CSV file with `rows` at its end, and with any columns that it lacks. Every cell stays as it was typed."""
+    text = read_bytes(path).decode("utf-8-sig")
+    separator, start = _layout(text, expected, may_lack_labels=False)
+    records: list[list[Any]] = list(_reader(text, separator))
+    header, mark = records[start], decimal_mark(cell for record in records for cell in record)
+    header += [name for name in rows if name.casefold() not in (cell.strip().casefold() for cell in header)]
+    for record in records[start + 1 :]:
+        record += [""] * (len(header) - len(record))
+    for row in rows.rename(columns=str.casefold).to_dict("records"):
+        cells = [row.get(name.strip().casefold(), "") for name in header]
+        records.append([str(c).replace(".", mark or ".") if isinstance(c, float) else _escaped(c) for c in cells])
+    csv.writer(buffer := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(records)
+    return buffer.getvalue().encode("utf-8-sig")
+
+
 def from_csv(content: bytes, text_columns: list[str]) -> pd.DataFrame:
     """The inverse of `to_csv`."""
     names = next(csv.reader([content.partition(b"\n")[0].decode()]))
@@ -224,6 +241,6 @@ def from_csv(content: bytes, text_columns: list[str]) -> pd.DataFrame:
     table = arrow_csv.read_csv(io.BytesIO(content), arrow_csv.ReadOptions(use_threads=False), *options)
     frame = table.to_pandas(use_threads=False)
     for name in set(text_columns).intersection(names):
-        if escaped := {cell: _unescaped(cell) for cell in frame[name].unique() if cell != _unescaped(cell)}:
+        if escaped := {cell: unescaped(cell) for cell in frame[name].unique() if cell != unescaped(cell)}:
             frame[name] = frame[name].replace(escaped)
     return frame

@@ -36,7 +36,7 @@ def largest_eigenvalue(
         if not np.isfinite(floor := rounding * np.abs([diagonal, beside]).max()):
             raise Undefined("the products in the eigenvalue search are not finite")
         if len(exhausted := np.flatnonzero(beside <= floor)):
-            return _top_ritz_pair(diagonal, beside, exhausted[0] + 1)[0]
+            return _top_ritz_pair(diagonal, beside, int(exhausted[0]) + 1)[0]
         value, residual = _top_ritz_pair(diagonal, beside, len(entries))
         earlier, _ = _top_ritz_pair(diagonal, beside, len(entries) // 2) if len(entries) > 1 else (-np.inf, 0)
         has_stalled = value - earlier <= max((least_gain or tolerance) * abs(value), floor)

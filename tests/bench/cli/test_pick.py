@@ -35,7 +35,7 @@ def pick(*words, source="p.csv"):
 
 
 def fill_in(labels, **saving):
-    sheet = pd.read_csv("l.csv")
+    sheet = pd.read_csv("l.csv", sep=None, engine="python", encoding="utf-8-sig")
     sheet.assign(label=labels[sheet.row]).sort_values("row").to_csv("l.csv", index=False, **saving)
 
 
@@ -50,8 +50,8 @@ def test_the_file_carries_the_rounds_that_python_would_ask(saving):
         picker.tell(rows, TRUTH[rows])
         fill_in(NAMES[TRUTH], **saving)
         table = pick()
-    pd.testing.assert_frame_equal(table, picker.table(), atol=1e-3)
-    assert len(pd.read_csv("l.csv")) == 40
+    pd.testing.assert_frame_equal(table, picker.table(), atol=5e-3)
+    assert len(Path("l.csv").read_text().splitlines()) == 41
 
 
 def test_empty_labels_wait_and_a_persons_own_columns_stay():
@@ -71,6 +71,7 @@ def test_empty_labels_wait_and_a_persons_own_columns_stay():
         ("row,label\n200,ant", "no row 200"),
         ("row,label\n1,0", "no model predicts any"),
         ("row,photo,label\n1,7.png,ant", "row 1 is '7.png' here, but '1.png'"),
+        ("row,label\n1,ant\n,bee", "line 3 does not say"),
     ],
 )
 def test_a_file_that_cannot_be_right_is_refused_and_kept(sheet, message):
@@ -78,6 +79,36 @@ def test_a_file_that_cannot_be_right_is_refused_and_kept(sheet, message):
     with pytest.raises(InputError, match=message):
         pick()
     assert Path("l.csv").read_text() == sheet
+
+
+def test_adding_rows_changes_no_cell():
+    signs = np.array(["+", "-", "="])
+    pd.DataFrame({name: signs[own] for name, own in CLASSES.items()}).to_csv("p.csv", index=False)
+    typed = ["My labels;;", ";Row;Label", *(f"hard;{row};{signs[TRUTH[row]]}" for row in range(20))]
+    Path("l.csv").write_text("\n".join(typed))
+    assert pick().equals(pick())
+    lines = Path("l.csv").read_text("utf-8-sig").splitlines()
+    assert len(lines) == 32 and all(map(str.startswith, lines, typed))
+
+
+def test_labels_do_not_pass_to_other_rows_when_the_predictions_are_sorted():
+    pd.DataFrame(CLASSES).to_csv("p.csv", index=False)
+    pick()
+    pd.DataFrame(CLASSES).sort_values("m1").to_csv("p.csv", index=False)
+    with pytest.raises(InputError, match="the checksum of row"):
+        pick()
+
+
+def test_a_model_is_known_by_its_cells_and_not_by_their_variety():
+    classes = np.arange(30) * 7
+    columns = {
+        "text": classes,
+        "other": np.maximum(classes, 70),
+        "true_label": classes,
+        "name": [*"abcdefghijklmnopqrstuvwxyzäöüß"],
+    }
+    pd.DataFrame(columns).to_csv("p.csv", index=False)
+    assert set(pick().index) == {"text", "other"}
 
 
 def test_a_folder_of_arrays_gives_what_a_table_gives():

@@ -129,9 +129,19 @@ def test_odd_labels():
         ([0, 1], "a has 3, b has 2"),
         ([0, np.nan, 1], "b has no prediction for row 1"),
         ([0.2, 0.9, 0.6], "which are no classes"),
-        (["cat", "dog", "cat"], "a numbers its classes, but b names them"),
+        (["cat", "dog", "cat"], "a predicts the classes 0, 1, but b predicts cat, dog"),
+        ([1, 2, 2], "numbered from 0"),
     ],
 )
 def test_predictions_that_cannot_be_compared_are_refused(other, message):
     with pytest.raises(InputError, match=message):
         Picker({"a": [0, 1, 1], "b": other})
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels"), [(["a", "A"], ["a", "A"]), (["EU", "NA"], ["eu", "NA"]), (["01", "02"], [1, 2.0])]
+)
+def test_odd_names_of_classes(classes, labels):
+    picker = Picker({"right": classes, "wrong": classes[::-1]})
+    picker.tell([0, 1], labels)
+    assert picker.table().error.to_dict() == {"right": 0, "wrong": 1}

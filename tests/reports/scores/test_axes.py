@@ -103,3 +103,16 @@ def test_a_task_goes_from_its_file_to_a_table_a_figure_and_the_page(bench, tmp_p
 def test_what_varies_needs_one_base_value(grid):
     with pytest.raises(InputError, match=r"vary\.max_depth: the grid must give max_depth one value"):
         parse_zoo({"name": "z", "data": "digits", "grid": {"model": "tree", "vary": {"max_depth": [8]}} | grid})
+
+
+def test_one_feature_and_all_features_are_two_settings():
+    grid = {"model": "tree", "max_features": 1.0, "vary": {"max_features": [1, 1.0]}}
+    spec = parse_zoo({"name": "z", "data": "digits", "grid": grid})
+    assert [repr(one.arguments["max_features"]) for one in spec.configurations] == ["1.0", "1"]
+
+
+def test_a_measure_with_a_missing_value_keeps_its_row():
+    table = task(np.random.default_rng(0), ["lr"])
+    table.loc[0, "down"] = np.nan
+    (shown,) = comparison([score(table, hparams=BASE)], by_axis=True)
+    assert [cell.text for cell in shown.rows[-1]] == ["down ↑", "–", "–"] and "width, depth" in shown.below[-1]
