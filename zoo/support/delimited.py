@@ -217,7 +217,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def with_rows_added(path: Path, rows: pd.DataFrame, expected: str) -> bytes:
-    """A user's CSV file with `rows` at its end, and with any columns that it lacks. Every cell stays as it was typed."""
+    """A user's CSV file with `rows` at its end, and with any columns that it lacks. No cell is changed."""
     text = read_bytes(path).decode("utf-8-sig")
     separator, start = _layout(text, expected, may_lack_labels=False)
     records: list[list[Any]] = list(_reader(text, separator))
