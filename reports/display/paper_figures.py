@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -12,10 +13,11 @@ from ...zoo.support.errors import InputError
 from ...zoo.support.names import named
 from ..scores.leaderboard import measures_of
 from ..scores.scorecard import Scorecard
-from ..scores.summary import FAMILIES, OWN, summarise
+from ..scores.summary import FAMILIES, OWN, family_lines, summarise
 from .axis_tables import NO_AXES, axis_tables
 from .labels import kind_name, label, number, paper_name
 from .plotting import BLUE, GREY, ORANGE, panels, scatter
+from .table_parts import Table
 from .zoo_tables import DEFAULT_TOP
 
 Width = Literal["column", "page"]
@@ -71,6 +73,7 @@ def axis_figure(cards: list[Scorecard], path: Path, width: Width = "column") -> 
     """The tables by axis as heat maps, one under the other."""
     if not (tables := axis_tables(cards, DEFAULT_TOP)):
         raise InputError(NO_AXES)
+    tables = list(map(_families_first, tables))
     heights = [len(table.rows) + 5 for table in tables]
     with panels(path, len(tables), columns=1, size=(_INCHES[width], 0.155 * np.mean(heights))) as grid:
         grid[0].get_gridspec().set_height_ratios([len(table.rows) for table in tables])
@@ -81,6 +84,8 @@ def axis_figure(cards: list[Scorecard], path: Path, width: Width = "column") -> 
                 ink = "white" if abs(tau) > 0.6 else "black"
                 axes.text(column, row, number(tau, 2), ha="center", va="center", color=ink, fontsize=6.5)
             axes.axvline(0.5, color="white", linewidth=2)
+            if families := len(family_lines([row[0].measure for row in table.rows])):
+                axes.axhline(families - 0.5, color="white", linewidth=2)
             names = [table.header[column].replace("_", " ") for column in table.heat]
             axes.set_xticks(range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor")
             labels = [row[0].in_paper for row in table.rows]
@@ -90,6 +95,15 @@ def axis_figure(cards: list[Scorecard], path: Path, width: Width = "column") -> 
             axes.spines[:].set_visible(False)
         style = {"location": "bottom", "shrink": 0.8, "aspect": 30, "pad": 0.01, "ticks": [-1, 0, 1]}
         grid[0].figure.colorbar(grid[0].images[0], ax=grid, label="Kendall τ", **style)
+
+
+def _families_first(table: Table) -> Table:
+    """Then the other measures, and of the baselines only the best one and pure noise."""
+    rows = {row[0].measure: row for row in table.rows}
+    baselines = [name for name, row in rows.items() if row[0].quiet]
+    families, others = [line.measure for line in family_lines(rows)], [name for name in rows if name not in baselines]
+    names = dict.fromkeys([*families, *others, *baselines[:1], *({"noise"} & rows.keys())])
+    return replace(table, rows=[rows[name] for name in names])
 
 
 def measure_figure(
