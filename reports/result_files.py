@@ -43,6 +43,12 @@ class Results:
     def name(self) -> str:
         return self.manifest["zoo"]
 
+    @property
+    def moves_one_at_a_time(self) -> bool:
+        """Whether its zoo's file has a table `vary`."""
+        grids = self.manifest.get("spec", {}).get("grid", [])
+        return any("vary" in grid for grid in (grids if isinstance(grids, list) else [grids]))
+
     def files(self) -> dict[str, bytes]:
         """The files to write, the manifest last: its checksums vouch for the others."""
         frames = self.table, self.models, self.details

@@ -44,6 +44,7 @@ def run_command(
     from ...reports import Results
     from ...reports.display.labels import TURNED
     from ...reports.display.zoo_tables import preamble, score_table
+    from ...reports.scores.axes import zoos_by_axis
     from ...reports.scores.zoo_scoring import scorecards
     from . import printing
 
@@ -54,7 +55,7 @@ def run_command(
 
     def on_results(results: Results, names: list[str]) -> None:
         for card in scorecards([results], names, with_per_example=True) if format == "text" else ():
-            if zoo or chose_measures:
+            if (zoo or chose_measures) and not results.moves_one_at_a_time:
                 printing.show([score_table(card, top=None) if chose_measures else score_table(card)])
                 print()
             else:
@@ -62,7 +63,9 @@ def run_command(
 
     outcome = bench.run(zoos, settings, on_results)
     cards = scorecards(outcome.results, outcome.measures, with_per_example=True)
-    if format in ("csv", "json"):
+    if all(results.moves_one_at_a_time for results in outcome.results) and zoos_by_axis(cards):
+        printing.show_scores(cards, TableOptions(format, by_axis=True), every_measure=chose_measures)
+    elif format in ("csv", "json"):
         printing.show_scores(cards, TableOptions(format), every_measure=True)
     elif not chose_measures:
         printing.show_summary(cards, format)

@@ -1,7 +1,9 @@
 import random
 
+import numpy as np
 import pytest
 
+from gapbench.zoo.data.datasets import BUILT_IN
 from gapbench.zoo.spec import built_in_zoos, read_zoo
 from gapbench.zoo.support.errors import InputError
 from gapbench.zoo.support.suites import SUITES
@@ -142,3 +144,18 @@ def test_every_built_in_zoo_reads_and_belongs_to_a_suite():
     assert set(built_in_zoos()) == {name for suite in SUITES.values() for name in suite}
     models = {name: sum(len(c.seeds) for c in read_zoo(name).configurations) for name in built_in_zoos()}
     assert sum(models[name] for name in SUITES["default"]) >= 200
+
+
+def test_the_halves_of_the_atlas_share_no_data_and_each_task_moves_one_setting_at_a_time():
+    first, second = ([read_zoo(name) for name in SUITES[half]] for half in ("atlas_first", "atlas_second"))
+    assert not {spec.data.name for spec in first} & {spec.data.name for spec in second}
+    for spec in first + second:
+        base, *others = (one.written for one in spec.configurations)
+        assert all(sum(repr(base[key]) != repr(other[key]) for key in base) == 1 for other in others), spec.name
+
+
+def test_the_classes_of_waveform_are_mixtures_of_two_waves():
+    (x, y), _ = BUILT_IN["waveform"](None)
+    waves = [np.interp(np.arange(1, 22), [peak - 6, peak, peak + 6], [0, 6, 0]) for peak in (11, 15, 7)]
+    for label, (a, b) in enumerate([(0, 1), (0, 2), (1, 2)]):
+        assert np.corrcoef(x[y == label, 0].mean(0), waves[a] + waves[b])[0, 1] > 0.999

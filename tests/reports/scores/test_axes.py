@@ -86,7 +86,8 @@ def test_the_summary_names_the_worst_axis():
 def test_a_task_goes_from_its_file_to_a_table_a_figure_and_the_page(bench, tmp_path, in_process):
     (tmp_path / "task.toml").write_text(TASK)
     out = ("--out", tmp_path / "runs")
-    bench("run", "--zoo", tmp_path / "task.toml", "--measures", "leaf_count", *out)
+    shown = bench("run", "--zoo", tmp_path / "task.toml", "--measures", "leaf_count", *out).stdout
+    assert "Which measure follows which hyperparameter" in shown
     models = pd.read_csv(tmp_path / "runs/task/results.csv")
     settings = models.groupby(["hp.train_size", "hp.max_depth"]).size()
     assert settings.to_dict() == dict.fromkeys([(50, 4), (200, 2), (200, 4), (200, 16), (800, 4)], 2)
