@@ -15,6 +15,7 @@ from torch import Tensor
 _LARGE_WEIGHT, _MANY_ROWS = 2**17, 256
 # On one thread, torch gives oneDNN a 1 × 1 kernel only for this many images or more.
 _IMAGES = 16
+_WIDEST_VECTOR = 16
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -42,6 +43,9 @@ def convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Tensor:
     """As `conv1d`, `conv2d` or `conv3d`, whichever the weight is for. Only the result's strides differ."""
+    if _crashes_in_backward(weight, stride, padding, groups):
+        steps = np.broadcast_to(stride, weight.ndim - 2).tolist()
+        x, stride = x[..., *(slice(None, None, step) for step in steps)], 1
     if x.ndim == weight.ndim == 4:
         return F.conv2d(channels_last(x), weight, bias, stride, padding, dilation, groups)
     if x.ndim == weight.ndim == 3 and not isinstance(padding, str):
@@ -50,6 +54,12 @@ def convolve(
         return as_signals(F.conv2d(as_columns(x), weight.contiguous().unsqueeze(-1), bias, *geometry, groups))
     plain = getattr(F, f"conv{weight.ndim - 2}d")
     return plain(x, weight, bias, stride, padding, dilation, groups)
+
+
+def _crashes_in_backward(weight: Tensor, stride: Any, padding: Any, groups: int) -> bool:
+    """oneDNN writes out of bounds for a strided 1 × 1 kernel whose channels are last and do not fill a vector."""
+    is_narrow = groups == 1 and weight.shape[1] < _WIDEST_VECTOR and weight.shape[2:].numel() == 1
+    return is_narrow and np.max(stride) > 1 and (isinstance(padding, str) or not np.any(padding))
 
 
 def is_large_product(x: Tensor, weight: Tensor) -> bool:
