@@ -65,24 +65,24 @@ def atlas_agreement(kind: str) -> str:
     return grid([KINDS[kind], f"{len(groups[0])} measures", f"the {len(groups[1])} of the training set"], rows, (0,))
 
 
-def _with_combination(card: Scorecard, frozen: dict) -> Scorecard:
-    terms = [
-        weight * (card.values[name] if name.startswith("log_") else np.log(card.values[name]))
-        for name, weight in frozen["weights"].items()
-    ]
-    single = frozen["best_single"]
-    values = pd.DataFrame({COMBINATION: sum(terms), single: card.values[single]})
-    return replace(card, values=values, measures={COMBINATION: MeasureInfo(), single: card.measures[single]})
+def _with_combination(card: Scorecard, weights: dict[str, float], singles: list[str]) -> Scorecard:
+    logs = {name: card.values[name] if name.startswith("log_") else np.log(card.values[name]) for name in weights}
+    values = card.values[singles].assign(**{COMBINATION: sum(weights[name] * logs[name] for name in weights)})
+    return replace(card, values=values, measures={COMBINATION: MeasureInfo()} | {n: card.measures[n] for n in singles})
 
 
 def atlas_measure() -> str:
-    frozen, columns = json.loads((RESULTS / "atlas_measure.json").read_bytes()), {}
+    frozen, second = json.loads((RESULTS / "atlas_measure.json").read_bytes()), _cards(HALVES[1], "networks")
+    infos = measures_of(second)
+    in_hindsight = next(name for name in across_axes(by_axis(second)).index if not infos[name].needs)
+    singles, rows = [frozen["best_single"], in_hindsight], []
+    axes = list(second[0].by_axis)
     for half, word in zip(HALVES, ("first", "second"), strict=True):
-        cells = by_axis([_with_combination(card, frozen) for card in _cards(half, "networks")])
-        scores = turned_grid(cells).assign(mean=across_axes(cells)["mean"])
-        columns |= {f"{name}, {word} half": row for name, row in scores.iterrows()}
-    rows = [[axis, *(number(value, 2) for value in row)] for axis, row in pd.DataFrame(columns).iterrows()]
-    return grid(["axis", *columns], rows, (0,))
+        cells = by_axis([_with_combination(card, frozen["weights"], singles) for card in _cards(half, "networks")])
+        scores, means = turned_grid(cells)[axes], across_axes(cells)["mean"]
+        for name in (COMBINATION, *singles):
+            rows.append([word, name, *(number(value, 2) for value in (means[name], *scores.loc[name]))])
+    return grid(["half", "measure", "mean", *axes], rows, (0, 1))
 
 
 def atlas_tasks() -> str:
@@ -91,11 +91,11 @@ def atlas_tasks() -> str:
         recipe = read_zoo(card.name).source["grid"]
         settings = Counter({axis: 1 + len(values) for axis, values in recipe["vary"].items()})
         axes = [key for key in recipe if key not in ("model", "seeds", "vary", "patch")]
-        short = [f"{axis} ({settings[axis]})" for axis in axes if settings[axis] < 3]
+        short = [f"{axis} has {settings[axis] or 1}" for axis in axes if settings[axis] < 3]
         errors = f"{number(card.test_error.min(), 2)} to {number(card.test_error.max(), 2)}"
         half = "first" if card.name in SUITES[HALVES[0]] else "second"
-        rows.append([card.name, half, f"{card.n} of {card.health.models}", errors, ", ".join(short)])
-    return grid(["zoo", "half", "models scored", "test errors", "axes with under 3 settings"], rows, (0, 1, 4))
+        rows.append([card.name, half, f"{card.n}", errors, ", ".join(short)])
+    return grid(["zoo", "half", "models", "test errors", "axes with under 3 settings"], rows, (0, 1, 4))
 
 
 BLOCKS = (atlas, atlas_agreement, atlas_measure, atlas_tasks)

@@ -11,7 +11,7 @@ import pandas as pd
 from gapbench.bench import catalogue
 from gapbench.bench.listing import zoos
 from gapbench.measures import registered
-from gapbench.reports import known_measures, read_results
+from gapbench.reports import known_measures
 from gapbench.reports.display.labels import label, number
 from gapbench.reports.picking.without_labels import stored_records
 from gapbench.zoo.support.suites import SUITES
@@ -103,7 +103,17 @@ def benchmark(name: str, text_columns: str = "1") -> str:
 
 BLOCKS: dict[str, Callable[..., str]] = {
     block.__name__: block
-    for block in (measures, built_in_zoos, track_records, picker_order, picker_regret, findings, benchmark, *result_blocks.BLOCKS, *atlas_blocks.BLOCKS)
+    for block in (
+        measures,
+        built_in_zoos,
+        track_records,
+        picker_order,
+        picker_regret,
+        findings,
+        benchmark,
+        *result_blocks.BLOCKS,
+        *atlas_blocks.BLOCKS,
+    )
 }
 
 

@@ -173,9 +173,15 @@ def replication() -> str:
     apart = (first["mean"] - second["mean"]).abs()
     rows = [
         ["measures", str(len(shared))],
-        ["τ between the two orders of the measures", number(tau(first["mean"].to_numpy(), second["mean"].to_numpy()), 2)],
+        [
+            "τ between the two orders of the measures",
+            number(tau(first["mean"].to_numpy(), second["mean"].to_numpy()), 2),
+        ],
         ["share whose two means agree within their intervals", f"{(apart <= np.hypot(*widths) / 2).mean():.0%}"],
-        *([f"median width of an interval, {suite}", number(own.median(), 2)] for suite, own in zip(BOTH, widths, strict=True)),
+        *(
+            [f"median width of an interval, {suite}", number(own.median(), 2)]
+            for suite, own in zip(BOTH, widths, strict=True)
+        ),
     ]
     return grid(["on networks", ""], rows, (0,))
 
