@@ -59,11 +59,7 @@ def catalogue_copy() -> str:
 
 def track_records() -> str:
     header = ["models", "pools", "τ with test error", "worst pool", "first, less the best", "blind pick", "ranked"]
-    rows = [
-        [str(one.models), str(one.pools), number(one.tau, 2), number(one.worst_tau, 2)]
-        + [number(one.regret), number(one.blind_regret), "yes" if one.is_good else "no"]
-        for one in stored_records()
-    ]
+    rows = [[*map(number, one, (0, 0, 2, 2, 3, 3)), "yes" if one.is_good else "no"] for one in stored_records()]
     return grid(header, rows, ())
 
 
