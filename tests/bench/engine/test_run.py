@@ -152,6 +152,8 @@ def after(model):
 """
 
 
+@pytest.mark.slow
+@pytest.mark.recovery
 def test_a_failing_plugin_loses_its_own_cell_and_is_tried_again(bench, tmp_path):
     (tmp_path / "trees3.toml").write_text('data = "digits"\n[[grid]]\nmodel = "tree"\nmax_depth = [1, 2, 3]')
     (tmp_path / "hostile.py").write_text(HOSTILE)
