@@ -9,7 +9,6 @@ from ..scores.definitions import SCORES
 from ..scores.leaderboard import (
     ALL_ZOOS,
     board_members,
-    data_sets_of,
     has_verdicts,
     leaderboard,
     measures_of,
@@ -18,7 +17,7 @@ from ..scores.leaderboard import (
 )
 from ..scores.means import FEWEST_DATA_SETS
 from ..scores.measure_info import MeasureInfo
-from ..scores.scorecard import Scorecard
+from ..scores.scorecard import Scorecard, data_sets_of
 from ..scores.versions import aligned
 from .labels import TURNED, interval_text, kind_name, labels_text, number, target_name
 from .measure_rows import (

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from ...zoo.support.names import counted
-from ..picking.without_labels import MEASURE, UNDERFITS_ABOVE, Ranking, ranking
+from ..picking.without_labels import MEASURE, Ranking, ranking
 from ..result_files import Results
+from ..scores.health import FITS_BELOW
 from ..scores.zoo_scoring import overlap_remark
 from .labels import DASH, label, number, significant
 from .table_parts import Cell, Table
@@ -66,9 +67,7 @@ def _explanation(ranked: Ranking, results: Results) -> list[str]:
         return []
     lines = []
     if underfit := int(ranked.underfits.sum()):
-        lines.append(
-            f"Last, for a training error over {UNDERFITS_ABOVE} above the lowest: {counted(underfit, 'model')}."
-        )
+        lines.append(f"Last, for a training error over {FITS_BELOW} above the lowest: {counted(underfit, 'model')}.")
     if "unlabelled_rows" not in results.models:
         return [*lines, "No winner is named, since the training set cannot tell. Give --unlabelled, or --test-data."]
     if not (record := ranked.record):

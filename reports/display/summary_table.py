@@ -125,7 +125,9 @@ def summary_table(cards: list[Scorecard]) -> Table:
         found = {kind: _scores(summary, kind, line.measure) for kind in summary.zoos}
         records += [line._asdict() | {"kind": kind} | scores for kind, scores in found.items() if scores]
         budgets[line.measure] = pd.Series([scores.get("budget_needed") for scores in found.values()], dtype=float).max()
-        cells = [_cell(column, summary, kind, line.measure) for kind in summary.zoos for column in columns[kind]]
+        cells = [
+            cell for kind in summary.zoos for cell in _cells(columns[kind], summary, kind, line.measure, found[kind])
+        ]
         name = name_cell(line.measure, summary.infos[line.measure], noisy=pd.notna(budgets[line.measure]))
         if line.role == WITH_LABELS:  # it has no page to link to
             name = name._replace(measure="")
@@ -235,14 +237,16 @@ def _scores(summary: Summary, kind: str, measure: str) -> dict[str, float]:
     )
 
 
-def _cell(column: SummaryColumn, summary: Summary, kind: str, measure: str) -> Cell:
-    if scores := _scores(summary, kind, measure):
-        taus = summary.boards[kind]["kendall"].loc[measure].reindex([f"zoo.{zoo.name}" for zoo in summary.zoos[kind]])
-        return column.cell(Scored(measure, scores, taus.tolist()))
-    if column.is_aside:
-        return Cell("")
-    reasons = ((zoo.name, why_no_score(zoo, measure, "kendall")) for zoo in summary.zoos[kind])
-    return Cell(DASH, reason=next((f"{zoo}: {reason}" for zoo, reason in reasons if reason), ""))
+def _cells(
+    columns: list[SummaryColumn], summary: Summary, kind: str, measure: str, scores: dict[str, Any]
+) -> list[Cell]:
+    zoos = summary.zoos[kind]
+    if scores:
+        taus = summary.boards[kind]["kendall"].loc[measure].reindex([f"zoo.{zoo.name}" for zoo in zoos])
+        return [column.cell(Scored(measure, scores, taus.tolist())) for column in columns]
+    reasons = ((zoo.name, why_no_score(zoo, measure, "kendall")) for zoo in zoos)
+    dash = Cell(DASH, reason=next((f"{zoo}: {reason}" for zoo, reason in reasons if reason), ""))
+    return [Cell("") if column.is_aside else dash for column in columns]
 
 
 def finding(summary: Summary) -> str:

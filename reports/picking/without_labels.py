@@ -8,11 +8,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from ..result_files import Results
+from ..scores.health import FITS_BELOW
 
 MEASURE = "committee_disagreement"
 RECORDS_FILE = Path(__file__).with_name("track_records.json")
 """`benchmarks/picker.py` writes it, from other people's models."""
-UNDERFITS_ABOVE = 0.01
 _FEWEST_MODELS = 3
 _GOOD_TAU, _GOOD_WORST_TAU, _GOOD_SHARE_OF_BLIND_REGRET = 0.5, 0.2, 0.5
 
@@ -62,7 +62,7 @@ def stored_records() -> list[TrackRecord]:
 
 def ranking(results: Results) -> Ranking:
     table = results.table[results.models["status"] == "ok"]
-    underfits = table["train_error"] > table["train_error"].min() + UNDERFITS_ABOVE + 1e-12
+    underfits = table["train_error"] > table["train_error"].min() + FITS_BELOW + 1e-12
     # Those that underfit go in the order of their training errors, since disagreement favours the most typical.
     keys = pd.DataFrame({"fit": table["train_error"].where(underfits, -1.0)})
     rank = pd.Series(pd.NA, table.index, "Int64")

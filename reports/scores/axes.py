@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from .leaderboard import data_sets_of, measures_of
+from .leaderboard import measures_of
 from .means import Mean
-from .scorecard import Scorecard
+from .scorecard import Scorecard, data_sets_of
 from .versions import aligned
 
 _COLUMNS = ("measure", "axis", "mean", "mean_low", "mean_high", "zoos", "direction", "needs")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from .means import zoo_weights
 from .measure_info import MeasureInfo
-from .scorecard import Scorecard
+from .scorecard import Scorecard, data_sets_of
 
 REFERENCES = "references"
 _REFERENCE_SIZES = (100, 1000)
@@ -32,7 +32,7 @@ def worth_in_labels(cards: list[Scorecard], taus: pd.Series) -> pd.Series:
     if not curves or any(curve.empty for curve in curves):
         return taus * np.nan
     logs = np.log(min((curve.index for curve in curves), key=max))
-    weights = zoo_weights([card.data_set or card.name for card in cards])
+    weights = zoo_weights(data_sets_of(cards))
     mean = weights @ np.array([np.interp(logs, np.log(curve.index), curve) for curve in curves])
     sizes = np.exp(np.interp(taus, np.maximum.accumulate(mean), logs, left=-np.inf, right=np.inf))
     return pd.Series([float(f"{size:.2g}") for size in sizes], taus.index).round()

@@ -11,7 +11,7 @@ from .label_worth import worth_in_labels
 from .means import FEWEST_DATA_SETS, LEVEL, Mean, tau_by_chance
 from .measure_info import MeasureInfo
 from .sampling_noise import budget_needed
-from .scorecard import Scorecard, ranks_of
+from .scorecard import Scorecard, data_sets_of, ranks_of
 from .verdicts import compared_by, verdicts
 from .versions import aligned
 
@@ -20,10 +20,6 @@ ALL_ZOOS = "all zoos"
 
 def measures_of(cards: list[Scorecard]) -> dict[str, MeasureInfo]:
     return {name: info for card in cards for name, info in card.measures.items()}
-
-
-def data_sets_of(cards: list[Scorecard]) -> list[str]:
-    return [card.data_set or card.name for card in cards]
 
 
 def has_verdicts(cards: list[Scorecard]) -> bool:

@@ -219,6 +219,10 @@ class Scorecard(Measurements):
         return table
 
 
+def data_sets_of(cards: list[Scorecard]) -> list[str]:
+    return [card.data_set or card.name for card in cards]
+
+
 def ranks_of(merits: pd.Series, repeats: Iterable[str]) -> pd.Series:
     """A per-example form that only repeats its measure shares that one's rank, and pushes no other down."""
     counted = np.sort(merits.drop(index=list(repeats), errors="ignore").dropna().to_numpy(float))
